@@ -26,7 +26,7 @@ const OTHERS: [&str; 4] = [
     "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)",
     "curl/8.5.0",
 ];
-const FORM: &str = r#"<form method="post"><p>{{problem}}</p><input name="password"></form>"#;
+const FORM: &str = r#"<form method="post"><p>{{problem}}</p><input name="password"><input type="hidden" name="shortstop-link"></form>"#;
 
 fn unfurl(path: &str) -> Message {
     click(path).with("user-agent", PREVIEW_BOTS[0])
@@ -183,6 +183,7 @@ fn pages_that_cannot_be_used_stop_the_start_and_are_named() {
         (with_pages(&[("404.html", "<p>Misnamed</p>")]), "not-found.html"),
         (with_pages(&[("password.html", FORM.replace("post", "get").as_str())]), "password.html"),
         (with_pages(&[("password.html", FORM.replace("name=", "type=").as_str())]), "password.html"),
+        (with_pages(&[("password.html", FORM.replace("shortstop-link", "other").as_str())]), "shortstop-link"),
         (
             with_pages(&[("password.html", FORM.replace("<form", "<form enctype=multipart/form-data").as_str())]),
             "enctype",

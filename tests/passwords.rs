@@ -1,6 +1,6 @@
 //! A password link gives its target to the right password, and to nothing else.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use shortstop_harness::{Launch, Message, Mock, Node, Outage, Wire, wait_until};
@@ -182,6 +182,60 @@ fn in_front_of_a_site_only_a_password_links_posts_are_kept() {
         for path in ["/plain", "/login"] {
             let seen = door.visit(way, &attempt(path, "for-the-site")).expect(200).text();
             assert!(seen.starts_with(&format!("POST {path} ")) && seen.contains("password=for-the-site"), "{seen}");
+        }
+    }
+}
+
+/// With a site that answers 200 and the body that it got.
+fn in_front_of_a_site() -> (Door, Mock) {
+    let site = Mock::start(|request| Some(Message::response(200, request.body)));
+    (Door::open(serve().flag("--upstream", site.url())), site)
+}
+
+#[test]
+fn a_password_for_a_link_that_has_died_is_kept_from_the_site() {
+    let (door, _site) = in_front_of_a_site();
+    let server = &door.node;
+    for alias in ["expired", "deleted", "disabled", "banned", "used"] {
+        lock(server, alias, json!({ "max_clicks": 1, "forward_path": alias == "deleted" }));
+    }
+    server.edit("expired", json!({ "expires_at": jiff::Timestamp::now() + Duration::from_secs(2) }));
+    server.delete("deleted");
+    server.edit("disabled", json!({ "disabled": true }));
+    server.ban("banned");
+    assert_opens(&server.visit_with(&attempt("/used", PASSWORD)), TARGET);
+    server.alias("login", "tel:1");
+    server.delete("login");
+    for path in ["/expired", "/used"] {
+        wait_until("the site to get a visit", || server.visit(path).body.is_empty());
+    }
+    for way in WAYS {
+        for path in ["/expired", "/deleted", "/deleted/more", "/disabled", "/used"] {
+            page(&door.visit(way, &attempt(path, PASSWORD)), 404);
+        }
+        page(&door.visit(way, &attempt("/banned", PASSWORD)), 410);
+        assert_eq!(door.visit(way, &attempt("/login", "theirs")).expect(200).text(), "password=theirs");
+    }
+}
+
+#[test]
+fn a_links_own_form_is_kept_from_the_site_even_where_no_password_link_is_left() {
+    let (door, _site) = in_front_of_a_site();
+    let (server, form) = (&door.node, "shortstop-link=&password=sesame");
+    for alias in ["purged", "opened"] {
+        lock(server, alias, json!({}));
+    }
+    assert!(server.visit("/purged").text().contains("<input type=hidden name=shortstop-link>"));
+    server.delete("purged");
+    server.call("POST", "/v1/links/purged/purge", Value::Null).expect(204);
+    server.edit("opened", json!({ "password": null }));
+    for way in WAYS {
+        for path in ["/purged", "/opened"] {
+            page(&door.visit(way, &post(path, form)), 404);
+        }
+        for theirs in [String::new(), "next=shortstop-link&a=%zz".to_owned(), "a".repeat(4096), "a".repeat(70_000)] {
+            let seen = door.visit(way, &post("/purged", theirs.as_str())).expect(200).text();
+            assert!(seen == theirs, "{way:?}: {} bytes of {}", seen.len(), theirs.len());
         }
     }
 }

@@ -62,9 +62,14 @@ impl<'a> View<'a> {
         }
     }
 
-    /// What a dead link keeps: no target, but its hold on the paths below its code.
+    /// What a dead link keeps: no target, but its hold on the paths below its code, and an empty hash if it had a password.
     pub fn remains(&self) -> &'static [u8] {
-        if self.forward_path { &[FORMAT_VERSION, 1, 0, 0, 0] } else { &[] }
+        match (self.forward_path, self.password_hash.is_some()) {
+            (false, false) => &[],
+            (true, false) => &[FORMAT_VERSION, 1, 0, 0, 0],
+            (false, true) => &[FORMAT_VERSION, 0, 0, 1, 0, 0],
+            (true, true) => &[FORMAT_VERSION, 1, 0, 1, 0, 0],
+        }
     }
 
     #[inline]

@@ -51,8 +51,16 @@ fn settings_come_back_as_they_were_and_no_part_of_them_passes_for_the_whole() {
     assert_eq!(Smart::decode(&bytes).as_ref(), Ok(&smart));
     assert!(Smart::is_sound(&bytes));
     assert!((0..bytes.len()).all(|end| Smart::decode(&bytes[..end]).as_ref() != Ok(&smart)));
-    assert_eq!(View::read(&bytes).unwrap().remains(), Smart { forward_path: true, ..Smart::default() }.encode());
     assert!(Smart::default().encode().is_empty());
+}
+
+#[test]
+fn a_dead_link_keeps_only_whether_it_forwards_and_had_a_password() {
+    for (forward_path, has_password) in [(false, false), (true, false), (false, true), (true, true)] {
+        let kept = Smart { forward_path, password_hash: has_password.then(String::new), ..Smart::default() };
+        let live = Smart { max_clicks: Some(1), password_hash: has_password.then(|| "hash".into()), ..kept.clone() };
+        assert_eq!(View::read(&live.encode()).unwrap().remains(), kept.encode());
+    }
 }
 
 #[test]

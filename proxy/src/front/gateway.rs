@@ -25,7 +25,7 @@ use super::upstream::{Site, failure_status};
 use super::verdict::Verdict;
 use super::{MAX_HEAD_BYTES, Shared, exchange, forwarding, loan};
 use crate::answer::Answer;
-use crate::resolve::{Found, Moment};
+use crate::resolve::{Found, Method, Moment};
 use crate::smart::Guard;
 
 /// A body that nobody wants is read up to here, to keep the connection; beyond, the connection is closed.
@@ -53,6 +53,8 @@ enum Outcome {
     Answer(Answer, Vec<u8>),
     Guarded(Box<Guard>, Found),
     Passed,
+    /// To the site, unless it turns out to hold a link's password.
+    PassedForm,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,7 +96,8 @@ impl Gateway {
                         let is_admin = matches!(verdict, Verdict::Admin);
                         let destination = if is_admin { Destination::Admin } else { Destination::Upstream };
                         passage.passed = Some((destination, call.client));
-                        return Outcome::Passed;
+                        let is_sites_form = !is_admin && call.visit.method == Method::Form;
+                        return if is_sites_form { Outcome::PassedForm } else { Outcome::Passed };
                     }
                 }
             };
@@ -170,6 +173,12 @@ impl ProxyHttp for Gateway {
             Outcome::Guarded(guard, found) => {
                 passage.waiting.get_or_insert_with(|| self.shared.waiting.token());
                 Some(Box::pin(self.shared.pass_guard(session, *guard, found)).await?)
+            }
+            Outcome::PassedForm => {
+                passage.waiting = Some(self.shared.passing.token());
+                let answer = Box::pin(self.shared.hold_back_password(session)).await?;
+                passage.passed = passage.passed.filter(|_| answer.is_none());
+                answer.map(|answer| (answer, Vec::new()))
             }
             Outcome::Passed => None,
         };

@@ -1,6 +1,6 @@
 //! Taking a visitor past a link's password and its limit on clicks, both of which mean waiting.
 
-use http::header::EXPECT;
+use http::header::{CONTENT_LENGTH, EXPECT};
 use pingora::Result;
 use pingora::proxy::Session;
 use shortstop_model::feed::ClickUse;
@@ -9,6 +9,7 @@ use url::form_urlencoded;
 
 use super::{Shared, exchange, loan};
 use crate::answer::{Answer, Notice};
+use crate::pages::FORM_MARK;
 use crate::resolve::{Found, Moment};
 use crate::smart::Guard;
 
@@ -58,6 +59,28 @@ impl Shared {
         self.record(desk, Moment::now(&self.replica), &call, Some(answer));
         Ok((answer, desk.resolver.location().to_vec()))
     }
+
+    /// An answer, if a form that is bound for the site came from a link's page. That link may have been purged, or lost
+    /// its password, or be beyond a look-up just now.
+    pub(super) async fn hold_back_password(&self, session: &mut Session) -> Result<Option<Answer>> {
+        let length = session.get_header(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+        // A browser states the length, and does not wait to be asked for the body.
+        if length.is_none_or(|length| length > MAX_FORM_BYTES) || session.get_header(EXPECT).is_some() {
+            return Ok(None);
+        }
+        // Pingora then sends the site what has been read here.
+        session.enable_retry_buffering();
+        let is_marked = |form: Vec<u8>| form_urlencoded::parse(&form).any(|(name, _)| name == FORM_MARK);
+        let answer = match timeout(self.idle_timeout, read_form(session)).await {
+            Ok(form) => form?.is_none_or(is_marked).then_some(Answer::NotFound),
+            Err(_) => Some(Answer::Timeout),
+        };
+        if let Some((log, answer)) = self.access_log.as_ref().zip(answer) {
+            let visitor = exchange::visitor(session.req_header());
+            log.note(&self.call_from(session.req_header(), &visitor, loan::origin(session)), answer.status().as_u16());
+        }
+        Ok(answer)
+    }
 }
 
 /// The inner error is what to answer.
@@ -65,13 +88,19 @@ async fn read_password(session: &mut Session) -> Result<Result<Vec<u8>, Answer>>
     if session.get_header(EXPECT).is_some() {
         session.write_continue_response().await?;
     }
+    let form = read_form(session).await?.unwrap_or_default();
+    let field = form_urlencoded::parse(&form).find(|(name, _)| name == "password");
+    Ok(field.map(|(_, password)| password.as_bytes().to_vec()).ok_or(Answer::Notice(Notice::WrongPassword)))
+}
+
+/// `None` if it is too large.
+async fn read_form(session: &mut Session) -> Result<Option<Vec<u8>>> {
     let mut form = Vec::new();
     while let Some(piece) = session.read_request_body().await? {
         if form.len() + piece.len() > MAX_FORM_BYTES {
-            return Ok(Err(Answer::Notice(Notice::WrongPassword)));
+            return Ok(None);
         }
         form.extend_from_slice(&piece);
     }
-    let field = form_urlencoded::parse(&form).find(|(name, _)| name == "password");
-    Ok(field.map(|(_, password)| password.as_bytes().to_vec()).ok_or(Answer::Notice(Notice::WrongPassword)))
+    Ok(Some(form))
 }

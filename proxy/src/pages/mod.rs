@@ -13,7 +13,10 @@ const MAX_PAGE_BYTES: u64 = 64 << 10;
 const STYLE: &str = include_str!("page.css");
 const CONTROLS: &str = include_str!("controls.css");
 const PROBLEM: &str = "{{problem}}";
-const PASSWORD_FORM: &str = "<form method=post><label>Enter its password to go on.\
+/// A hidden field, which tells a link's form from a site's when the link can no longer be found.
+pub(crate) const FORM_MARK: &str = "shortstop-link";
+const PASSWORD_FORM: &str = "<form method=post><input type=hidden name=shortstop-link>\
+    <label>Enter its password to go on.\
     <input type=password name=password required autofocus></label>\
     <p role=alert>{{problem}}</p><button>Open the link</button></form>";
 
@@ -45,7 +48,8 @@ impl Pages {
         );
         ensure!(
             password.as_deref().is_none_or(posts_password),
-            "password.html needs a form with method=\"post\", the default enctype and a field named password"
+            "password.html needs a form with method=\"post\", the default enctype, a field named password \
+             and a hidden one named {FORM_MARK}"
         );
         Ok(Self::with(not_found, banned, password))
     }
@@ -79,6 +83,7 @@ impl Pages {
 fn posts_password(page: &str) -> bool {
     let bare = page.to_ascii_lowercase().replace(|it: char| it.is_whitespace() || matches!(it, '"' | '\''), "");
     ["<form", "method=post", "name=password"].into_iter().all(|part| bare.contains(part))
+        && bare.contains(&format!("name={FORM_MARK}"))
         && !bare.contains("enctype=multipart")
 }
 

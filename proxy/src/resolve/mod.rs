@@ -147,14 +147,16 @@ impl Resolver {
         visit: &Visit<'_>,
         heard: &[(Lookup, Heard)],
     ) -> Resolution {
-        (self.search.tier, self.search.has_expired, self.is_among_links) = (None, false, false);
+        (self.search.tier, self.is_among_links) = (None, false);
+        (self.search.has_expired, self.search.had_password) = (false, false);
         let answer = match self.resolve_link(replica, now, visit, heard) {
-            // A link may have died while its password was being typed. Any other form is not for us.
-            Resolution::Answer(answer)
-                if visit.method == Method::Form
-                    && (self.has_upstream || matches!(answer, Answer::Redirect(_) | Answer::File { .. })) =>
-            {
-                Answer::MethodNotAllowed
+            Resolution::Answer(answer) if visit.method == Method::Form => {
+                // The link may have died while its password was being typed. Any other form is not for us.
+                if self.search.had_password {
+                    return Resolution::Answer(answer);
+                }
+                let is_refused = self.has_upstream || matches!(answer, Answer::Redirect(_) | Answer::File { .. });
+                if is_refused { Answer::MethodNotAllowed } else { answer }
             }
             Resolution::Answer(answer) => answer,
             resolution => return resolution,

@@ -18,6 +18,8 @@ pub(super) struct Search {
     hot: HotRecords,
     pub(super) found: Found,
     pub(super) has_expired: bool,
+    /// The link that was found is not live, and asked for a password while it was.
+    pub(super) had_password: bool,
     pub(super) tier: Option<Tier>,
 }
 
@@ -137,6 +139,7 @@ impl Search {
         }
         if !record.is_live(now.wall) {
             self.has_expired = !record.dead && record.expires_at.is_some_and(|end| end <= now.wall);
+            self.had_password = View::read(record.smart).is_ok_and(|view| view.password_hash.is_some());
             return Some(Resolution::Answer(if record.banned { Answer::Banned } else { Answer::NotFound }));
         }
         let Found { location, followed, smart } = &mut self.found;
