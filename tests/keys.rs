@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use shortstop_harness::{Message, Node, Postgres, wait_until};
 
 use super::{control, serve};
-use crate::fleet::{add_domain, assert_has, click, each, link_with, listed, run, wait_for_clicks};
+use crate::fleet::{add_domain, assert_has, click, each, in_parallel, link_with, listed, run, wait_for_clicks};
 
 const READ: &str = "links:read";
 const WRITE: &str = "links:write";
@@ -325,4 +325,19 @@ fn a_lost_admin_key_is_replaced_on_the_servers_machine() {
     };
     assert_eq!(status(String::from_utf8(added.stdout).unwrap().trim()), 200);
     assert_eq!([shortstop_harness::API_KEY, access["api_key"].as_str().unwrap()].map(status), [401, 401]);
+}
+
+#[test]
+fn simultaneous_edits_of_a_rate_limit_all_hold() {
+    let server = control().start();
+    let key = Key::new(&server, json!({ "scopes": [READ] }));
+    let path = format!("/v1/keys/{}", key.id);
+    for round in 1..=20_u32 {
+        let fields = [("burst", json!(round)), ("warm_up_seconds", json!(round)), ("priority", json!(round % 2 == 1))];
+        in_parallel(fields.len(), |index| {
+            let (name, value) = fields[index].clone();
+            server.call("PATCH", &path, json!({ "rate_limit": { name: value } })).expect(200)
+        });
+        assert_has(&server.get("/v1/keys")["keys"][1]["rate_limit"], fields.into_iter().collect());
+    }
 }

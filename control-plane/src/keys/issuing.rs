@@ -110,7 +110,9 @@ impl Service {
                 .ok_or_else(|| Error::invalid("domains", "must all be registered"))?,
             groups: groups.iter().map(|group| text::name("groups", group)).collect::<Result<_>>()?,
             rate_limit: match rate_limit {
-                Some(patch) => self.patched_limit(None, patch)?,
+                Some(patch) => {
+                    patch.map(|patch| patch.apply(None, self.limits.settings.new_key.as_ref())).transpose()?
+                }
                 None => self.limits.settings.new_key.clone(),
             },
         };
@@ -130,26 +132,29 @@ impl Service {
     }
 
     pub(crate) async fn edit_key(&self, caller: Caller, id: &str, patch: KeyPatch) -> Result<ApiKey> {
-        let mut key = ApiKey::clone(&*self.key(id)?);
-        let Some(patch) = patch.rate_limit else { return Ok(key) };
-        let limit = self.patched_limit(key.grants.rate_limit.as_ref(), patch)?;
-        if limit == key.grants.rate_limit {
-            return Ok(key);
-        }
-        let fields = |limit: &Option<RateLimit>| serde_json::json!({ "rate_limit": limit });
-        let mut details = differences(&fields(&key.grants.rate_limit), &fields(&limit));
-        details["id"] = key.id.into();
-        key.grants.rate_limit = limit;
+        let known = self.key(id)?;
+        let Some(patch) = patch.rate_limit else { return Ok(ApiKey::clone(&known)) };
+        let default = self.limits.settings.new_key.clone();
         let edited = self.write_live(Home::Catalog, move |transaction| {
-            transaction.set_grants(&key)?;
-            transaction.audit(&caller, "key.edit", &key.name, details);
-            Ok(key)
+            // Read under the catalog's lock, so that the patch builds on every edit before it.
+            let catalog = transaction.catalog()?;
+            let mut key = ApiKey::clone(catalog.keys.values().find(|key| key.id == known.id).unwrap_or(&known));
+            let patched = patch.map(|patch| patch.apply(key.grants.rate_limit.as_ref(), default.as_ref()));
+            let limit = match patched.transpose() {
+                Ok(limit) => limit,
+                Err(error) => return Ok(Err(error)),
+            };
+            if limit != key.grants.rate_limit {
+                let fields = |limit: &Option<RateLimit>| serde_json::json!({ "rate_limit": limit });
+                let mut details = differences(&fields(&key.grants.rate_limit), &fields(&limit));
+                details["id"] = key.id.into();
+                key.grants.rate_limit = limit;
+                transaction.set_grants(&key)?;
+                transaction.audit(&caller, "key.edit", &key.name, details);
+            }
+            Ok(Ok(key))
         });
-        edited.await
-    }
-
-    fn patched_limit(&self, current: Option<&RateLimit>, patch: Option<RateLimitPatch>) -> Result<Option<RateLimit>> {
-        patch.map(|patch| patch.apply(current, self.limits.settings.new_key.as_ref())).transpose()
+        edited.await?
     }
 
     fn key(&self, id: &str) -> Result<Caller> {
