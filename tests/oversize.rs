@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use shortstop_harness::{FEED_TOKEN, Message, Node};
 use shortstop_model::clicks::CLICKS_PATH;
+use shortstop_model::feed::POLL_PATH;
 
 use crate::fleet::{add_domain, client, control};
 
@@ -83,7 +84,8 @@ fn input_past_a_limit_is_refused_quickly_and_by_name() {
     let server = capped();
     fill(&server);
     let (edit_domain, variant) = ("PATCH /v1/domains/s.example", json!({ "long_url": SITE }));
-    let clicks = streaming(&format!("POST {CLICKS_PATH}"), (64 << 20) + 1);
+    let (clicks, poll) = (format!("POST {CLICKS_PATH}"), format!("POST {POLL_PATH}"));
+    let from_a_proxy = |request: Message| request.with("authorization", format!("Bearer {FEED_TOKEN}"));
     // Each would take many times its size, were it kept.
     let tiny_links = format!("{{\"links\":[{}{{}}]}}", "{},".repeat(2_000_000));
     let long_name = json!({ "long_url": SITE, "name": "n".repeat(65) });
@@ -96,7 +98,9 @@ fn input_past_a_limit_is_refused_quickly_and_by_name() {
         (announcing("POST /v1/bulk/links", (96 << 20) + 1), 413, "limit of 100663296 bytes"),
         (streaming("POST /v1/bulk/links", (96 << 20) + 1), 413, "limit of 100663296 bytes"),
         (call("POST /v1/bulk/links", Value::Null).with_body(tiny_links), 413, "links has more than 10000 items"),
-        (clicks.with("authorization", format!("Bearer {FEED_TOKEN}")), 413, "length limit"),
+        (from_a_proxy(announcing(&poll, (2 << 20) + 1)), 413, "limit of 2097152 bytes"),
+        (from_a_proxy(announcing(&clicks, (64 << 20) + 1)), 413, "limit of 67108864 bytes"),
+        (from_a_proxy(streaming(&clicks, (64 << 20) + 1)), 413, "limit of 67108864 bytes"),
         (call(edit_domain, json!({ "robots_txt": "x" })), 413, "files over 16777216 bytes"),
         (call(edit_domain, json!({ "reserved_paths": names(257) })), 422, "reserved_paths has more than 256"),
         (key("groups", names(1001)), 422, "groups has more than 1000"),

@@ -41,7 +41,7 @@ pub(super) async fn read_small_body(body: Body) -> Result<Vec<u8>> {
 }
 
 /// `admit` is asked about each piece as it arrives.
-pub(super) async fn read_body(
+pub(crate) async fn read_body(
     body: Body,
     limit: usize,
     patience: Duration,

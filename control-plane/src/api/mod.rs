@@ -29,7 +29,7 @@ use axum::middleware::from_fn_with_state;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub(crate) use self::input::parse_object;
+pub(crate) use self::input::{parse_object, read_body};
 pub(crate) use self::link_body::LinkBody;
 use crate::error::{Error, Kind};
 use crate::{Service, dashboard, feed};
