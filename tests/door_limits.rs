@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use shortstop_harness::{Message, Mock, Wire, eventually, wait_until};
+use shortstop_harness::{Message, Mock, Signal, Wire, eventually, wait_until};
 
 use crate::fleet::{self, redirect_many, serve};
 
@@ -87,6 +87,8 @@ fn the_access_log_survives_rotation_and_a_stuck_one_delays_nothing() {
             serde_json::json!({ "client": "192.0.2.1", "path": path, "status": status, "user_agent": "\"quoted\"" });
         fleet::assert_has(&line, wanted);
         fs::rename(&log, log.with_extension("old")).unwrap();
+        // As logrotate is often told to do.
+        server.process.signal(Signal::USR1);
     }
     assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
     let server = server.stop().flag("--access-log", pipe.display()).start_fresh();

@@ -25,8 +25,11 @@ impl Signals {
         let kinds =
             [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::user_defined2(), SignalKind::hangup()];
         let [interrupt, terminate, upgrade, hang_up] = runtime.block_on(async { kinds.map(signal) });
-        // Handled from here on, a limit on file size fails a write like a full disk, and does not kill the process.
-        drop(runtime.block_on(async { signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())) })?);
+        // Handled from here on, these do not kill the process. A limit on file size fails a write like a full disk, and
+        // the access log needs no word from logrotate, since it notices a rotation by itself.
+        for ignored in [SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()), SignalKind::user_defined1()] {
+            drop(runtime.block_on(async { signal(ignored) })?);
+        }
         Ok(Self { interrupt: interrupt?, terminate: terminate?, upgrade: upgrade?, hang_up: hang_up?, runtime })
     }
 
