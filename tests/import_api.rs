@@ -166,6 +166,15 @@ fn an_import_costs_its_size_and_a_refused_one_changes_nothing() {
 }
 
 #[test]
+fn a_multipart_form_is_refused_with_the_way_to_send_the_file() {
+    let node = control().start();
+    let form = format!("--edge\r\nContent-Disposition: form-data; name=\"file\"\r\n\r\n{}\r\n--edge--\r\n", urls(3));
+    let answer = node.send(&request("", form).with("content-type", "multipart/form-data; boundary=edge")).expect(415);
+    assert!(answer.json()["detail"].as_str().unwrap().contains("--data-binary"), "{}", answer.text());
+    assert!(links(&node).is_empty());
+}
+
+#[test]
 fn a_key_can_read_itself() {
     let node = control().start();
     let key = bearer(&node, json!({ "scopes": ["stats:read"], "owner": "ana", "groups": ["ours"] }));

@@ -21,6 +21,7 @@ pub(crate) enum Kind {
     Timeout,
     Taken,
     TooLarge,
+    UnsupportedType,
     Invalid,
     Limited,
     Unavailable,

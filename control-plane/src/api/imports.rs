@@ -5,6 +5,8 @@ use std::sync::Arc;
 use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::Response;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
@@ -15,7 +17,7 @@ use super::App;
 use super::auth::{Allowed, WRITE_LINKS};
 use super::input::Query;
 use super::share::Share;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::imports::{Import, Report};
 use crate::limits::Ticket;
 
@@ -81,11 +83,16 @@ pub(super) async fn import_file(
     Allowed(caller): Allowed<WRITE_LINKS>,
     Extension(ticket): Extension<Arc<Ticket>>,
     Query(query): Query<ImportQuery>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
     let mut share = Share::new(&caller);
-    // A client that is still sending would miss a refusal, so the options are checked afterwards.
+    // A client that is still sending would miss a refusal, so the type and the options are checked afterwards.
     let file = share.read(body, MAX_FILE_BYTES).await?;
+    if headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(b"multipart/")) {
+        let advice = "send the file itself as the body, not a multipart form: curl --data-binary @FILE, not -F";
+        return Err(Error::new(Kind::UnsupportedType, advice));
+    }
     let name = query.filename.as_deref().filter(|name| !name.is_empty()).unwrap_or("the file");
     let import = Import {
         file: file.into(),

@@ -19,7 +19,7 @@ const POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-
 const ERRORS: [(&str, &str); 3] = [
     (
         "4XX",
-        "Refused, and nothing changed: 401 no or bad key, 403 out of scope, 404 absent, 409 taken, 412 changed, 413 too large, 422 invalid",
+        "Refused, and nothing changed: 401 no or bad key, 403 out of scope, 404 absent, 409 taken, 412 changed, 413 too large, 415 multipart, 422 invalid",
     ),
     ("429", "Over a rate limit, and nothing changed. Try again after Retry-After"),
     ("503", "Try again after Retry-After"),
