@@ -1,6 +1,7 @@
 //! What a few words of a user agent say of the device and the system. It is cheap enough for a request's own thread.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 const DESKTOP_TOKENS: [&str; 5] = ["Windows NT", "Macintosh", "X11", "CrOS", "Mac OS X"];
 const TELEVISION_TOKENS: [&str; 8] =
@@ -15,7 +16,7 @@ const SYSTEM_TOKENS: [(System, &[&str]); 6] = [
     (System::Linux, &["Linux"]),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Device {
     Mobile,
@@ -24,8 +25,9 @@ pub enum Device {
     Tv,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = Os)]
 pub enum System {
     Ios,
     Android,

@@ -16,7 +16,7 @@ use super::App;
 use super::auth::{Allowed, READ_LINKS};
 use super::input::{Code, JsonBody, OnDomain};
 use crate::error::{Error, Kind, Result};
-use crate::links::{Country, DeviceName, Link, LinkName, LinkState, RuleFields, Rules, SystemName};
+use crate::links::{Country, Link, LinkName, LinkState, RuleFields, Rules};
 use crate::time::Time;
 
 /// With all that is not ASCII, what no browser would send as it is.
@@ -28,9 +28,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add
 pub(super) struct Visit {
     user_agent: Option<String>,
     /// This and the next override what user_agent gives.
-    #[schema(value_type = Option<DeviceName>)]
     device: Option<Device>,
-    #[schema(value_type = Option<SystemName>)]
     os: Option<System>,
     #[schema(value_type = Option<String>, example = "DE")]
     country: Option<Country>,
@@ -58,9 +56,7 @@ pub(super) struct Match {
     variant: Option<String>,
     /// With any forwarded path and query.
     long_url: String,
-    #[schema(value_type = Option<DeviceName>)]
     device: Option<Device>,
-    #[schema(value_type = Option<SystemName>)]
     os: Option<System>,
     /// At the time of the visit. Only an active link redirects.
     state: LinkState,

@@ -1,32 +1,9 @@
 //! The values that a rule's conditions name. Each is checked as it is parsed.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 /// What RFC 5646 asks every implementation to take.
 const MAX_LANGUAGE_BYTES: usize = 35;
-
-#[derive(ToSchema)]
-#[schema(as = Device, rename_all = "snake_case")]
-#[expect(dead_code, reason = "it only describes the model's type")]
-pub(crate) enum DeviceName {
-    Mobile,
-    Tablet,
-    Desktop,
-    Tv,
-}
-
-#[derive(ToSchema)]
-#[schema(as = Os, rename_all = "snake_case")]
-#[expect(dead_code, reason = "it only describes the model's type")]
-pub(crate) enum SystemName {
-    Ios,
-    Android,
-    Windows,
-    Macos,
-    Linux,
-    Chromeos,
-}
 
 /// Two letters, in upper case.
 #[derive(Clone, Copy, Serialize, Deserialize)]

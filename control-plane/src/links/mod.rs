@@ -31,7 +31,7 @@ use utoipa::ToSchema;
 
 pub(crate) use self::change::{Change, LINKS_AT_A_TIME, Selected};
 pub(crate) use self::claims::{Claim, Claimed, Idempotency, Promise};
-pub(crate) use self::conditions::{Country, DeviceName, SystemName};
+pub(crate) use self::conditions::Country;
 pub(crate) use self::counts::Names;
 pub(crate) use self::create::Created;
 pub(crate) use self::list::{Cursor, Filter, FilterQuery, Page};

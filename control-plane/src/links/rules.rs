@@ -6,7 +6,7 @@ use shortstop_model::smart::{MAX_NAME_BYTES, MAX_RULES, MAX_VARIANTS, Outcome, P
 use shortstop_model::time::Millis;
 use utoipa::ToSchema;
 
-use super::conditions::{Country, DeviceName, Language, SystemName};
+use super::conditions::{Country, Language};
 use super::smart::TargetField;
 use super::text;
 use crate::Service;
@@ -31,10 +31,10 @@ pub(crate) struct RuleFields {
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
     #[serde(deserialize_with = "capped::<_, _, MAX_ENTRIES>", skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Vec<DeviceName>>, min_items = 1)]
+    #[schema(min_items = 1)]
     device: Option<Vec<Device>>,
     #[serde(deserialize_with = "capped::<_, _, MAX_ENTRIES>", skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Vec<SystemName>>, min_items = 1)]
+    #[schema(min_items = 1)]
     os: Option<Vec<System>>,
     /// Two-letter codes, such as DE. They match only on a proxy that has a location database.
     #[serde(deserialize_with = "capped::<_, _, MAX_COUNTRIES>", skip_serializing_if = "Option::is_none")]
