@@ -2,9 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::net::TcpListener;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
+use io_uring::types::Fd;
+use io_uring::{IoUring, opcode};
 use memmap2::Mmap;
+use rustix::net::SendFlags;
 use shortstop_model::segment::Segment;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -44,4 +49,64 @@ pub(crate) fn prefetch(_address: usize) {
 pub(crate) fn watch_listener(listener: TcpListener) -> std::io::Result<AsyncFd<TcpListener>> {
     // SAFETY: a `TcpListener` owns its descriptor, and keeps it open and unchanged until it is dropped.
     Ok(unsafe { AsyncFd::register_with_interest(listener, Interest::READABLE) }?)
+}
+
+pub(crate) enum Transfer<'a> {
+    In(BorrowedFd<'a>, &'a mut [u8]),
+    Out(BorrowedFd<'a>, &'a [u8]),
+}
+
+/// Reads or writes up to `N` sockets in one system call. Where the kernel or a sandbox bars io_uring, it moves nothing.
+pub(crate) struct Ring<const N: usize>(Option<IoUring>);
+
+impl<const N: usize> Ring<N> {
+    pub(crate) fn new() -> Self {
+        let ring = IoUring::new(N as u32)
+            .inspect_err(|error| tracing::info!(%error, "no io_uring: busy connections will cost a little more"));
+        // Kernels older than this feature lack the operations.
+        Self(ring.ok().filter(|ring| ring.params().is_feature_fast_poll()))
+    }
+
+    /// Returns the bytes that each moved. Zero may mean anything: not tried, blocked, ended or failed.
+    pub(crate) fn transfer<'a>(
+        &mut self,
+        transfers: impl ExactSizeIterator<Item = Option<Transfer<'a>>>,
+    ) -> [usize; N] {
+        let mut moved = [0; N];
+        // A lone transfer is cheaper as a plain call.
+        let Some(mut ring) = self.0.take_if(|_| transfers.len() > 1) else { return moved };
+        let without_waiting = SendFlags::DONTWAIT.bits().cast_signed();
+        let (mut queue, mut outstanding) = (ring.submission(), 0);
+        for (number, transfer) in (0..N as u64).zip(transfers) {
+            let entry = match transfer {
+                Some(Transfer::In(socket, buffer)) => {
+                    let (socket, length) = (Fd(socket.as_raw_fd()), buffer.len() as u32);
+                    opcode::Recv::new(socket, buffer.as_mut_ptr(), length).flags(without_waiting).build()
+                }
+                Some(Transfer::Out(socket, bytes)) => {
+                    let (socket, length) = (Fd(socket.as_raw_fd()), bytes.len() as u32);
+                    opcode::Send::new(socket, bytes.as_ptr(), length).flags(without_waiting).build()
+                }
+                None => continue,
+            };
+            // SAFETY: the socket and the bytes are borrowed for the whole of this call, and the kernel is done with an
+            // entry that may not wait by the time it returns from taking it. An error or a panic drops the ring, and
+            // with it every entry that the kernel has not taken.
+            outstanding += usize::from(unsafe { queue.push(&entry.user_data(number)) }.is_ok());
+        }
+        drop(queue);
+        while outstanding > 0 {
+            let outcome = ring.submit_and_wait(outstanding);
+            for done in ring.completion() {
+                moved[done.user_data() as usize] = done.result().try_into().unwrap_or(0);
+                outstanding -= 1;
+            }
+            if let Some(error) = outcome.err().filter(|error| error.kind() != ErrorKind::Interrupted) {
+                tracing::warn!(%error, "io_uring has failed: busy connections will cost a little more");
+                return moved;
+            }
+        }
+        self.0 = Some(ring);
+        moved
+    }
 }

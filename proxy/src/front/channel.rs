@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -39,6 +40,12 @@ impl Channel {
             Self::Plain(socket) => socket,
             Self::Tls(stream) => stream.get_mut().0,
         }
+    }
+
+    /// The express's socket, if bytes pass through it as they are.
+    #[inline]
+    pub(super) fn plain(&self) -> Option<BorrowedFd<'_>> {
+        if let Self::Plain(Socket::Bare { socket, .. }) = self { Some(socket.as_fd()) } else { None }
     }
 
     /// TLS accepts bytes that the socket has no room for yet.

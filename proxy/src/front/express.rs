@@ -1,16 +1,13 @@
-//! Threads that serve busy connections in rounds: read all that are ready, fetch their records together, answer each.
+//! Threads that serve busy connections in rounds.
 //!
 //! A task, a timer and a reading of the clock for every request cost more than the redirect itself. The express does
 //! without them by taking the easy case only. A connection that is left mid-request, falls silent or needs Pingora goes
 //! back to its task.
 
 use std::io::{self, ErrorKind};
-use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{self, Context};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -23,14 +20,9 @@ use tokio::sync::oneshot;
 use super::Shared;
 use super::channel::Channel;
 use super::conversation::Conversation;
-use super::foresight::Foresight;
-use super::worker::READ_BUFFER_BYTES;
-use crate::resolve::Moment;
+use super::round::{MAX_ARRIVALS, Round};
 
 const WAKE: Token = Token(usize::MAX);
-const MAX_EVENTS: usize = 64;
-/// A round is answered early rather than read beyond this, which keeps it within the processor's cache.
-const ROUND_BYTES: usize = 128 << 10;
 /// How often connections are checked against their deadlines.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -41,27 +33,16 @@ pub(super) struct Express {
     turn: AtomicUsize,
 }
 
-struct Seat {
-    channel: Channel,
-    conversation: Conversation,
+pub(super) struct Seat {
+    pub(super) channel: Channel,
+    pub(super) conversation: Conversation,
     back: oneshot::Sender<(Channel, Conversation)>,
-}
-
-/// One connection's share of a round.
-struct Arrival {
-    seat: usize,
-    bytes: Range<usize>,
-    /// No further event need come for what is left in the socket, so its task must read on.
-    more_to_read: bool,
 }
 
 struct Thread {
     shared: Arc<Shared>,
     poll: mio::Poll,
     seats: Slab<Seat>,
-    input: Box<[u8]>,
-    round: Vec<Arrival>,
-    foresight: Foresight,
 }
 
 impl Express {
@@ -69,9 +50,7 @@ impl Express {
         let start = |_| {
             let (poll, (queue, queued)) = (mio::Poll::new()?, unbounded());
             let waker = Waker::new(poll.registry(), WAKE)?;
-            let (input, round) = (vec![0; ROUND_BYTES].into(), Vec::with_capacity(MAX_EVENTS));
-            let thread =
-                Thread { shared: shared.clone(), poll, seats: Slab::new(), input, round, foresight: Foresight::new() };
+            let thread = Thread { shared: shared.clone(), poll, seats: Slab::new() };
             Ok(((queue, waker), thread::Builder::new().name("express".to_owned()).spawn(move || thread.run(&queued))?))
         };
         let (threads, handles) = (0..threads).map(start).collect::<io::Result<_>>()?;
@@ -103,15 +82,18 @@ impl Express {
 
 impl Thread {
     fn run(mut self, queued: &Receiver<Option<Seat>>) {
-        let mut events = Events::with_capacity(MAX_EVENTS);
+        let (mut events, mut round) = (Events::with_capacity(MAX_ARRIVALS), Round::new());
         let mut next_sweep = Instant::now();
         loop {
             // The only failure of a sound poll is a signal, which leaves no events.
             let _ = self.poll.poll(&mut events, (!self.seats.is_empty()).then_some(SWEEP_INTERVAL));
-            for event in events.iter().filter(|event| event.token() != WAKE) {
-                self.read(event.token().0, event.is_read_closed());
+            for event in events.iter().filter(|event| self.seats.contains(event.token().0)) {
+                round.add(event.token().0, event.is_read_closed());
             }
-            let now = self.answer_round();
+            let now = round.serve(&self.shared, &mut self.seats);
+            while let Some(unfinished) = round.pop_unfinished() {
+                self.send_back(unfinished);
+            }
             // Seats change hands only between rounds, so that an event never finds another connection in its seat.
             if events.iter().any(|event| event.token() == WAKE) {
                 for seat in queued.try_iter() {
@@ -147,47 +129,5 @@ impl Thread {
         if left.err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {
             drop(back.send((channel, conversation)));
         }
-    }
-
-    #[inline]
-    fn read(&mut self, seat: usize, has_hung_up: bool) {
-        if self.round.last().is_some_and(|last| last.bytes.end + READ_BUFFER_BYTES > ROUND_BYTES) {
-            self.answer_round();
-        }
-        let Some(Seat { channel, .. }) = self.seats.get_mut(seat) else { return };
-        let start = self.round.last().map_or(0, |last| last.bytes.end);
-        match channel.read_now(&mut self.input[start..][..READ_BUFFER_BYTES]) {
-            Some((0, _)) => {}
-            Some((length, is_all)) => {
-                self.round.push(Arrival { seat, bytes: start..start + length, more_to_read: has_hung_up || !is_all });
-            }
-            None => drop(self.seats.remove(seat)),
-        }
-    }
-
-    fn answer_round(&mut self) -> Instant {
-        let Self { shared, seats, input, round, foresight, .. } = self;
-        let now = Moment::now(&shared.replica);
-        foresight.fetch(&shared.replica, round.iter().map(|arrival| &input[arrival.bytes.clone()]));
-        let mut worker = shared.workers.this_thread();
-        let mut answered = 0;
-        round.retain(|arrival| {
-            let Seat { channel, conversation, .. } = &mut seats[arrival.seat];
-            let write = |bytes: &[u8], _| channel.write_now(&mut Context::from_waker(task::Waker::noop()), bytes);
-            let serve = || conversation.serve(shared, &mut worker.desk, now, &input[arrival.bytes.clone()], write);
-            // One request's bug closes one connection, here as in a task.
-            let Ok(count) = catch_unwind(AssertUnwindSafe(serve)) else {
-                seats.remove(arrival.seat);
-                return false;
-            };
-            answered += count;
-            arrival.more_to_read || !conversation.is_at_rest() || channel.needs_flush()
-        });
-        worker.desk.count_latency(now.instant, answered);
-        drop(worker);
-        while let Some(unfinished) = self.round.pop() {
-            self.send_back(unfinished.seat);
-        }
-        now.instant
     }
 }
