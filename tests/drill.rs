@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use shortstop_drill::check::{Invariant, check};
 use shortstop_drill::fault::{Action, Fault, Part};
-use shortstop_drill::history::{Answer, CREATED, Episode, History, Outcome, State, Visit};
+use shortstop_drill::history::{Answer, CREATED, Episode, History, Outcome, Sample, State, Visit, Write};
 use shortstop_drill::soak::{Gauge, Soak};
 use shortstop_drill::time::{Span, Time};
 use shortstop_drill::{Drill, Setup};
@@ -29,6 +29,7 @@ fn assert_survives(setup: Setup) {
     assert!(check(&history).passed());
     assert_planted_violations_are_found(&history);
     assert_excuses_are_narrow(&history);
+    assert_only_separation_excuses_ignorance(&history);
     std::fs::remove_dir_all(findings.directory).unwrap();
 }
 
@@ -121,22 +122,60 @@ fn assert_excuses_are_narrow(history: &History) {
         (vec![forgetting], Answer::Shows(CREATED), Invariant::Forward, 1),
         (vec![forgetting, cut], Answer::Shows(CREATED), Invariant::Forward, 0),
     ] {
-        let mut history = history.clone();
-        for &(part, action) in &faults {
-            let fault = Fault { part, action, partition: visit.partition, seed: 0 };
-            history.episodes.push(Episode {
-                number: 0,
-                fault,
-                span,
-                struck: span.start,
-                healed: Time::NEVER,
-                dropped_clicks: 0,
-            });
-        }
-        history.visits.push(Visit { span, answer, ..visit });
-        let verdict = check(&history);
+        let verdict = check(&with_faults(history, &faults, visit.partition, Visit { span, answer, ..visit }));
         assert_eq!(verdict.tally(invariant).violations, violations, "{faults:?}:\n{verdict}");
     }
+}
+
+/// For writes that the proxy has not vouched for, though it was fresh when last asked.
+fn assert_only_separation_excuses_ignorance(history: &History) {
+    let (visit, span) = (visit_to_edited_link(history), afterwards(history));
+    let (mut history, link) = (history.clone(), usize::MAX);
+    let written =
+        Span { start: span.start.minus(Duration::from_secs(2)), end: span.start.minus(Duration::from_secs(1)) };
+    for state in [CREATED, State::Live(1)] {
+        history.writes.push(Write { span: written, link, node: 0, state, outcome: Outcome::Acknowledged, code: None });
+    }
+    history.samples.push(Sample { span, proxy: 0, is_fresh: true, partial: Vec::new() });
+    history.samples.iter_mut().rfind(|sample| sample.proxy == 0 && sample.span.end < span.start).unwrap().is_fresh =
+        true;
+
+    let (own, other) = (visit.partition, visit.partition + 1);
+    let (cut, paused) = ((Part::FeedPath(0), Action::Kill), (Part::Proxy(0), Action::Pause));
+    let (hung, full) = ((Part::Shard(0), Action::Pause), (Part::Shard(0), Action::FillDisk));
+    let (lost_node, lost_path) = ((Part::Control(0), Action::Kill), (Part::ShardPath(0), Action::Kill));
+    for (faults, partition, answer, invariant, violations) in [
+        (vec![cut], other, GONE, Invariant::Known, 0),
+        (vec![paused], own, GONE, Invariant::Known, 1),
+        (vec![hung], own, GONE, Invariant::Known, 0),
+        (vec![full], own, GONE, Invariant::Known, 0),
+        (vec![hung], other, GONE, Invariant::Known, 1),
+        (vec![lost_path], own, GONE, Invariant::Known, 1),
+        (vec![lost_path, lost_node], own, GONE, Invariant::Known, 0),
+        (vec![lost_path, lost_node], other, GONE, Invariant::Known, 1),
+        (vec![cut], own, Answer::Shows(CREATED), Invariant::Live, 1),
+        (vec![hung], own, Answer::Shows(CREATED), Invariant::Live, 1),
+        (vec![paused], own, Answer::Shows(CREATED), Invariant::Live, 0),
+    ] {
+        let verdict = check(&with_faults(&history, &faults, partition, Visit { span, link, answer, ..visit }));
+        assert_eq!(verdict.tally(invariant).violations, violations, "{faults:?} in {partition}:\n{verdict}");
+    }
+}
+
+/// Adds a visit, and faults in that partition for as long as it lasts.
+fn with_faults(history: &History, faults: &[(Part, Action)], partition: u32, visit: Visit) -> History {
+    let (mut history, span) = (history.clone(), visit.span);
+    history.episodes.extend(faults.iter().map(|&(part, action)| Episode {
+        number: 0,
+        fault: Fault { part, action, partition, seed: 0 },
+        span,
+        struck: span.start,
+        healed: Time::NEVER,
+        dropped_clicks: 0,
+        partitions: vec![partition],
+    }));
+    history.visits.push(visit);
+    history
 }
 
 #[test]

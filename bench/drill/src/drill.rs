@@ -108,11 +108,14 @@ fn crew<'a>(rig: &Rig, load: &'a Load<'a>, recorder: &'a Recorder) -> Crew<'a> {
 
 fn play(round: &Round, rig: &mut Rig, recorder: &Recorder) {
     let mut strikes = Vec::new();
-    for &fault in &round.faults {
+    // Before any strike, while every shard answers.
+    let owned: Vec<_> = round.faults.iter().map(|fault| rig.partitions_behind(fault.part)).collect();
+    for (&fault, partitions) in round.faults.iter().zip(owned) {
         let (number, start) = (recorder.look(|history| history.episodes.len()) + 1, recorder.now());
         println!("{start:?} {number:>4} {:?} {:?} for {:?}", fault.action, fault.part, round.hold);
         let span = Span { start, end: Time::NEVER };
-        let episode = Episode { number, fault, span, struck: Time::NEVER, healed: Time::NEVER, dropped_clicks: 0 };
+        let episode =
+            Episode { number, fault, span, struck: Time::NEVER, healed: Time::NEVER, dropped_clicks: 0, partitions };
         recorder.record(Event::Episode(episode.clone()));
         let strike = Strike::begin(rig, fault);
         strikes.push((strike, Episode { struck: recorder.now(), ..episode }));

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::rig::CONTROLS;
-
 /// Each kind is numbered from 0. The single process is proxy 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
@@ -64,19 +62,12 @@ impl Fault {
 
     /// Whether it breaks a control node or a shard, or the path between them.
     pub(crate) fn breaks_control_plane(self) -> bool {
-        matches!(self.part, Part::Control(_) | Part::Shard(_) | Part::ShardPath(_))
-            && matches!(self.action, Action::Kill | Action::Pause | Action::Restart)
-    }
-
-    /// Whether it keeps that proxy's look-ups from the store by way of that control node.
-    pub(crate) fn separates(self, proxy: usize, node: usize) -> bool {
-        match (self.part, self.action) {
-            (Part::Proxy(struck), Action::Pause) | (Part::FeedPath(struck), Action::Kill | Action::Pause) => {
-                struck == proxy
+        match self.part {
+            Part::Control(_) => matches!(self.action, Action::Kill | Action::Pause | Action::Restart),
+            Part::Shard(_) | Part::ShardPath(_) => {
+                matches!(self.action, Action::Kill | Action::Pause | Action::FillDisk)
             }
-            (Part::Control(struck), _) => struck == node && self.breaks_control_plane(),
-            (Part::ShardPath(_), _) => node == CONTROLS - 1 && self.breaks_control_plane(),
-            _ => self.breaks_control_plane(),
+            _ => false,
         }
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use crate::fault::Fault;
+use crate::fault::{Action, Fault, Part};
+use crate::rig::CONTROLS;
 use crate::time::{Span, Time};
 
 #[derive(Clone, Default)]
@@ -129,6 +130,22 @@ pub struct Episode {
     pub healed: Time,
     /// What the proxy's metric owned up to.
     pub dropped_clicks: u64,
+    /// For a shard or the path to one, the partitions that it owned beforehand.
+    pub partitions: Vec<u32>,
+}
+
+impl Episode {
+    /// Whether it keeps that proxy's look-ups in that partition from the store, by way of that control node.
+    pub(crate) fn separates(&self, proxy: usize, partition: u32, node: usize) -> bool {
+        let is_broken = self.fault.breaks_control_plane();
+        match self.fault.part {
+            Part::FeedPath(struck) => struck == proxy && self.fault.action != Action::Delay,
+            Part::Control(struck) => is_broken && struck == node,
+            Part::Shard(_) => is_broken && self.partitions.contains(&partition),
+            Part::ShardPath(_) => is_broken && self.partitions.contains(&partition) && node == CONTROLS - 1,
+            _ => false,
+        }
+    }
 }
 
 /// The installation's count in the end.

@@ -154,6 +154,13 @@ impl Rig {
         }
     }
 
+    /// Those that a shard owns, given the shard or the path to it.
+    pub(crate) fn partitions_behind(&self, part: Part) -> Vec<u32> {
+        let (Part::Shard(shard) | Part::ShardPath(shard)) = part else { return Vec::new() };
+        let rows = self.shards[shard].sql("SELECT part FROM shortstop.partitions WHERE owned = 1");
+        rows.split_whitespace().map(|row| row.parse().expect("a partition")).collect()
+    }
+
     pub(crate) fn spawn_rebalance(&self) -> Process {
         let databases = self.shards.iter().map(|shard| format!("--database={}", shard.url()));
         Process::spawn(self.controls[0].launch.command().args(["shards", "rebalance"]).args(databases))

@@ -17,10 +17,10 @@ struct Standing {
     /// The newest that its proxy had vouched for.
     held: Option<State>,
     may_be_deleted: bool,
-    /// A look-up may not get through.
+    /// A look-up of this link may not get through.
     is_separated: bool,
-    /// Separated, or stale by its own account, or between two processes.
-    is_out_of_contact: bool,
+    /// By its own account, or at a time when it could give none.
+    is_stale: bool,
     /// It has lost part of its journal and is separated too, so it has nothing better than an old version.
     has_forgotten: bool,
     was_down: bool,
@@ -71,7 +71,7 @@ fn judge_presence(case: &Case<'_>, answer: &Answer, standing: &Standing, verdict
 
 fn judge_currency(case: &Case<'_>, state: State, standing: &Standing, verdict: &mut Verdict) {
     if let Some(owed) = standing.acknowledged.filter(|owed| *owed > CREATED) {
-        let may_trail = standing.is_out_of_contact && standing.held < Some(owed) && standing.held <= Some(state);
+        let may_trail = standing.is_stale && standing.held < Some(owed) && standing.held <= Some(state);
         verdict.weigh(Invariant::Live, case, state >= owed, may_trail || standing.has_forgotten);
     }
 }
@@ -97,9 +97,10 @@ impl Standing {
         let is_own = |episode: &&Episode| episode.fault.part == Part::Proxy(proxy);
         let own = || episodes.iter().copied().filter(is_own).map(|episode| episode.fault);
         let is_separated =
-            (0..CONTROLS).all(|node| episodes.iter().any(|episode| episode.fault.separates(proxy, node)));
-        // A change of process can pass between two samples.
-        let is_changing = own().any(|fault| fault.ends_process() || fault.action == Action::Upgrade);
+            (0..CONTROLS).all(|node| episodes.iter().any(|episode| episode.separates(proxy, partition, node)));
+        // A new or resumed process can answer a visit, and then catch up before it answers for a sample.
+        let is_unwatched =
+            own().any(|fault| fault.ends_process() || matches!(fault.action, Action::Upgrade | Action::Pause));
         let ended_connection = |episode: &Episode| {
             let down = Span { start: episode.span.start, end: episode.healed };
             episode.fault.ends_process() && down.overlaps(Span { start: connected, end: span.end })
@@ -109,7 +110,7 @@ impl Standing {
             held: model.held(proxy, link, span.start),
             may_be_deleted: model.may_be(link, State::Gone, span.end),
             is_separated,
-            is_out_of_contact: is_separated || is_changing || samples.iter().any(|sample| !sample.is_fresh),
+            is_stale: is_unwatched || samples.iter().any(|sample| !sample.is_fresh),
             has_forgotten: is_separated && own().any(|fault| fault.action == Action::SpoilJournal),
             was_down: model.history.episodes.iter().filter(is_own).any(ended_connection),
             is_damaged: own().any(|fault| fault.damages_segment(partition)),
