@@ -205,4 +205,8 @@ fn a_soak_reads_every_gauge_and_tells_a_leak_from_a_sawtooth() {
 
     let (leak, sawtooth): (Vec<u64>, Vec<u64>) = (0..60u64).map(|step| (40 + step, 40 + step % 15)).unzip();
     assert!(!Gauge::Descriptors.levels_off(&leak) && Gauge::Descriptors.levels_off(&sawtooth));
+    // Over 20 minutes, that is 22 MB an hour, and one rise of 8 MB.
+    let (creep, jump): (Vec<u64>, Vec<u64>) =
+        (0..60u64).map(|step| (180_000_000 + step * 120_000, 180_000_000 + step / 45 * 8_000_000)).unzip();
+    assert!(!Gauge::MemoryBytes.levels_off(&creep) && Gauge::MemoryBytes.levels_off(&jump));
 }

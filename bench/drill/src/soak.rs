@@ -121,16 +121,31 @@ impl Gauge {
         }
     }
 
-    /// The first third is for warming up.
+    /// How far its floor may rise in every sixth of the run. A database grows for longer than that between vacuums.
+    fn creep(self) -> u64 {
+        match self {
+            Self::MemoryBytes => 1 << 20,
+            Self::Descriptors => 1,
+            Self::DiskBytes => u64::MAX,
+        }
+    }
+
+    /// The first third is for warming up. A slow leak hides among the peaks, but lifts the floor time after time.
     pub fn levels_off(self, readings: &[u64]) -> bool {
         let [_, middle, last] = peaks(readings);
-        last.saturating_sub(middle + middle / TOLERATED_SHARE) <= self.slack()
+        let floors = stretches::<6>(readings).map(|sixth| sixth.iter().copied().min().unwrap_or_default());
+        let creeps = floors[2..].windows(2).all(|pair| pair[1].saturating_sub(pair[0]) > self.creep());
+        !creeps && last.saturating_sub(middle + middle / TOLERATED_SHARE) <= self.slack()
     }
 }
 
+fn stretches<const COUNT: usize>(readings: &[u64]) -> [&[u64]; COUNT] {
+    let start = |stretch: usize| readings.len() * stretch / COUNT;
+    std::array::from_fn(|stretch| &readings[start(stretch)..start(stretch + 1)])
+}
+
 fn peaks(readings: &[u64]) -> [u64; 3] {
-    let start = |third: usize| readings.len() * third / 3;
-    [0, 1, 2].map(|third| readings[start(third)..start(third + 1)].iter().copied().max().unwrap_or_default())
+    stretches::<3>(readings).map(|third| third.iter().copied().max().unwrap_or_default())
 }
 
 impl Levels {
