@@ -16,8 +16,15 @@ mod proxy {
     pub(crate) mod resolve;
 }
 
+#[path = "../../proxy/src/front/foresight.rs"]
+mod foresight;
+#[path = "../../proxy/src/front/forwarding.rs"]
+mod forwarding;
 #[path = "../../proxy/src/front/head.rs"]
 mod head;
+mod relayed;
+#[path = "../../proxy/src/front/rewrite.rs"]
+mod rewrite;
 mod rig;
 mod samples;
 mod seal;

@@ -7,12 +7,13 @@ use percent_encoding::percent_decode;
 use url::Url;
 
 use crate::clicks::{TrustedProxies, Visitor};
+use crate::foresight::Foresight;
 use crate::head::{self, Head};
 use crate::replica::Replica;
-use crate::resolve::{Moment, Resolver, Visit};
+use crate::resolve::{Method, Moment, Resolver, Visit};
 use crate::rig::Rig;
 use crate::samples::{HOST, LINKED, PREFIXED_HOST, SITE};
-use crate::{Target, visits};
+use crate::{Target, relayed, visits};
 
 pub const LANE: Target = Target { name: "lane", seeds, check };
 
@@ -36,7 +37,11 @@ fn seeds() -> Vec<Vec<u8>> {
     let headers = "User-Agent: Mozilla/5.0 (iPhone) Mobile\r\nAccept-Language: en;q=0.5, pt-BR;q=0.8, *\r\n\
         X-Forwarded-For: 192.0.2.1, [2001:db8::1]:80, 10.0.0.2\r\nSec-Purpose: prefetch\r\nConnection: close\r\n";
     let with_body = request("/docs", HOST, "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n");
+    let for_site = "Cookie: a=b\r\nTE: trailers\r\nKeep-Alive: 5\r\nProxy-Authorization: x\r\nX_Real_IP: ::1\r\n\
+        X-Forwarded-Proto: https\r\nX-Forwarded-Host: a\nForwarded: for=_a\r\nShortstop-Client:\r\n";
     let others = [
+        // Long enough for guesses at the later requests too.
+        request("/about?a", HOST, for_site).repeat(10),
         request("/offer/rest", "S.example.:80", headers),
         request("/to/docs", PREFIXED_HOST, "") + "HEAD /docs HTTP/1.0\n\n" + &with_body,
     ];
@@ -44,6 +49,9 @@ fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn check(mut input: &[u8]) -> bool {
+    // As whole, and as cut between two reads. A wrong guess does no harm, so it need only come back.
+    let (first, second) = input.split_at(input.len() / 2);
+    Foresight::new().fetch(&REPLICA, [input, first, second].into_iter());
     let (mut resolver, mut is_answered) = (Resolver::new(false), false);
     loop {
         let mut visitor = Visitor::default();
@@ -53,7 +61,7 @@ fn check(mut input: &[u8]) -> bool {
             Head::Plain { visit, length, close } => {
                 assert_eq!(lines_starting(&input[..length], "host:"), 1);
                 assert!(!close || lines_starting(&input[..length], "connection:") == 1);
-                check_client(&visitor);
+                check_client(&input[..length], &visit, &visitor);
                 for has_upstream in [false, true] {
                     resolver.set_upstream(has_upstream);
                     check_answer(&mut resolver, &visit, &visitor);
@@ -76,12 +84,16 @@ fn lines_starting(head: &[u8], start: &str) -> usize {
     starts.filter(|found| found.eq_ignore_ascii_case(start.as_bytes())).count()
 }
 
-fn check_client(visitor: &Visitor<'_>) {
+fn check_client(head: &[u8], visit: &Visit<'_>, visitor: &Visitor<'_>) {
     let trusted = TrustedProxies(vec!["10.0.0.0/8".parse().expect("a network")]);
     let [stranger, balancer] = [Ipv4Addr::new(192, 0, 2, 9), Ipv4Addr::new(10, 0, 0, 1)].map(IpAddr::from);
     assert_eq!(trusted.find_address(stranger, visitor), stranger);
     let client = trusted.find_address(balancer, visitor);
     assert_eq!(client, client.to_canonical(), "one client would count as two");
+    if visit.method == Method::Get {
+        relayed::check(head, visit, &trusted, stranger, stranger);
+        relayed::check(head, visit, &trusted, balancer, client);
+    }
 }
 
 fn check_answer(resolver: &mut Resolver, visit: &Visit<'_>, visitor: &Visitor<'_>) {
