@@ -61,7 +61,7 @@ fn kinds(setup: Setup) -> Vec<(Part, Action)> {
                 add(Part::Control(node), &[Kill, Pause, Restart, FillDisk]);
             }
             for shard in 0..SHARDS {
-                add(Part::Shard(shard), &[Kill, Pause, MovePartition]);
+                add(Part::Shard(shard), &[Kill, Pause, FillDisk, MovePartition]);
                 add(Part::ShardPath(shard), &on_paths);
             }
             add(Part::Redis, &[Kill, Pause]);

@@ -44,6 +44,8 @@ impl Strike {
         match (fault.part, fault.action) {
             (Part::Proxy(_) | Part::Control(_), _) => trace = strike_node(rig.node(fault.part), fault, random),
             (Part::Shard(shard), Action::MovePartition) => trace = Trace::Mover(start_move(rig, shard, random)),
+            // A node's heartbeat is a write, so this does not wait on the load.
+            (Part::Shard(shard), Action::FillDisk) => rig.shards[shard].fill_disk(),
             (Part::Shard(shard), _) => rig.shards[shard].fail(outage),
             (Part::Redis, _) => rig.redis.as_mut().expect("Redis").fail(outage),
             (Part::Kafka, action) => set_kafka(rig, action, true),
@@ -74,7 +76,9 @@ impl Strike {
                 assert!(status.success() && output.contains("Moved partition"), "the move failed: {output}");
             }
             (_, Action::Upgrade, _) => {}
-            (part, Action::FillDisk, _) => rig.node(part).process.limit_file_size(None),
+            (part @ (Part::Proxy(_) | Part::Control(_)), Action::FillDisk, _) => {
+                rig.node(part).process.limit_file_size(None)
+            }
             (part @ (Part::Proxy(_) | Part::Control(_)), ..) => {
                 if fault.ends_process() {
                     let output = rig.node(part).process.output();

@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 
 use crate::daemon::{Daemon, output_of, text_of};
-use crate::{Authority, Outage, unused_address};
+use crate::{Authority, Outage, Signal, unused_address};
 
 /// With `mmap`, a killed server leaves nothing in `/dev/shm`.
 const SETTINGS: [&str; 3] = ["unix_socket_directories=", "max_connections=300", "dynamic_shared_memory_type=mmap"];
@@ -134,6 +134,21 @@ impl Postgres {
     /// Strikes every one of its processes.
     pub fn fail(&mut self, outage: Outage) {
         self.daemon.fail(outage);
+    }
+
+    /// Lets none of its processes write to a file, and returns once it has shut down. It panics at its next write to the
+    /// log, and then has no room to start over. `recover` brings it back with room.
+    pub fn fill_disk(&mut self) {
+        let process = &mut self.daemon.process;
+        // Paused, it neither starts children nor reaps them.
+        process.pause();
+        for id in process.family() {
+            // Even root may lack the right to limit another user's process.
+            let mut prlimit = as_owner("prlimit", &self.directory);
+            output_of(prlimit.args(["--fsize=0:", "--pid", &id.as_raw_nonzero().to_string()]));
+        }
+        process.signal(Signal::CONT);
+        process.wait();
     }
 
     pub fn recover(&mut self) {

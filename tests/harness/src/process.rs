@@ -117,6 +117,11 @@ impl Process {
         }
     }
 
+    /// Its own id, and its children's.
+    pub(crate) fn family(&self) -> Vec<Pid> {
+        self.children().into_iter().map(|(child, _)| child).chain([self.id()]).collect()
+    }
+
     /// With the letter of each one's state.
     fn children(&self) -> Vec<(Pid, String)> {
         let parent = self.child.id().to_string();
