@@ -1,12 +1,15 @@
 //! Between Pingora's requests and responses and the proxy's own, for HTTP/2 and the gateway alike.
 
+use std::net::IpAddr;
+
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, STRICT_TRANSPORT_SECURITY};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, STRICT_TRANSPORT_SECURITY};
 use http::{StatusCode, Version};
 use pingora::Result;
 use pingora::http::{RequestHeader, ResponseHeader};
 
 use super::channel::Origin;
+use super::forwarding::Forwarding;
 use super::verdict::Call;
 use super::{Shared, head};
 use crate::answer::Answer;
@@ -102,4 +105,28 @@ impl Shared {
     pub(super) fn hsts_for(&self, response: &ResponseHeader, origin: Origin) -> Option<&http::HeaderValue> {
         self.hsts.as_ref().filter(|_| origin.is_tls && !response.headers.contains_key(STRICT_TRANSPORT_SECURITY))
     }
+}
+
+/// `received` is the request as it came.
+pub(super) fn prepare_for_site(
+    shared: &Shared,
+    request: &mut RequestHeader,
+    received: &RequestHeader,
+    origin: Origin,
+    client: IpAddr,
+) -> Result<()> {
+    let mut forwarding = Forwarding::new(&shared.trusted, origin.peer, origin.is_tls);
+    for (name, value) in &received.headers {
+        if !forwarding.keeps(name.as_str(), value.as_bytes()) {
+            request.remove_header(name);
+        }
+    }
+    forwarding.finish(client, host(received), |name, value| request.insert_header(name, value))?;
+    // HTTP/2 may split what HTTP/1.1 wants in one line.
+    if received.version == Version::HTTP_2 && request.headers.contains_key(COOKIE) {
+        let lines: Vec<_> = request.headers.get_all(COOKIE).iter().map(|line| line.as_bytes()).collect();
+        let cookies = lines.join(&b"; "[..]);
+        request.insert_header(COOKIE, cookies)?;
+    }
+    Ok(())
 }

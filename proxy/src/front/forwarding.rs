@@ -3,13 +3,7 @@
 use std::io::Write;
 use std::net::IpAddr;
 
-use http::Version;
-use http::header::COOKIE;
-use pingora::Result;
-use pingora::http::RequestHeader;
-
-use super::channel::Origin;
-use super::{Shared, exchange};
+use crate::clicks::TrustedProxies;
 
 const CLAIMS: [&str; 11] = [
     "forwarded",
@@ -44,7 +38,8 @@ pub(super) fn is_claim(name: &str) -> bool {
 
 /// Is shown each header of a request, and then gives those to add.
 pub(super) struct Forwarding {
-    origin: Origin,
+    peer: IpAddr,
+    is_tls: bool,
     is_trusted: bool,
     chain: Vec<u8>,
     has_proto: bool,
@@ -52,9 +47,8 @@ pub(super) struct Forwarding {
 }
 
 impl Forwarding {
-    pub(super) fn new(shared: &Shared, origin: Origin) -> Self {
-        let is_trusted = shared.trusted.contain(origin.peer);
-        Self { origin, is_trusted, chain: Vec::new(), has_proto: false, has_host: false }
+    pub(super) fn new(trusted: &TrustedProxies, peer: IpAddr, is_tls: bool) -> Self {
+        Self { peer, is_tls, is_trusted: trusted.contain(peer), chain: Vec::new(), has_proto: false, has_host: false }
     }
 
     /// Whether the header goes on as it is.
@@ -71,46 +65,22 @@ impl Forwarding {
         !is(FOR) && !is(REAL_IP) && !starts_like(name, OUR_OWN)
     }
 
-    pub(super) fn finish(
+    pub(super) fn finish<E>(
         mut self,
         client: IpAddr,
         host: Option<&[u8]>,
-        mut add: impl FnMut(&'static str, &[u8]) -> Result<()>,
-    ) -> Result<()> {
+        mut add: impl FnMut(&'static str, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
         let peer_starts = self.chain.len();
-        write!(self.chain, "{}", self.origin.peer).expect("writing to memory cannot fail");
+        write!(self.chain, "{}", self.peer).expect("writing to memory cannot fail");
         add(FOR, &self.chain)?;
-        match client == self.origin.peer {
+        match client == self.peer {
             true => add(REAL_IP, &self.chain[peer_starts..])?,
             false => add(REAL_IP, client.to_string().as_bytes())?,
         }
         if !self.has_proto {
-            add(PROTO, if self.origin.is_tls { b"https" } else { b"http" })?;
+            add(PROTO, if self.is_tls { b"https" } else { b"http" })?;
         }
         host.filter(|_| !self.has_host).map_or(Ok(()), |host| add(HOST, host))
     }
-}
-
-/// `received` is the request as it came.
-pub(super) fn prepare(
-    shared: &Shared,
-    request: &mut RequestHeader,
-    received: &RequestHeader,
-    origin: Origin,
-    client: IpAddr,
-) -> Result<()> {
-    let mut forwarding = Forwarding::new(shared, origin);
-    for (name, value) in &received.headers {
-        if !forwarding.keeps(name.as_str(), value.as_bytes()) {
-            request.remove_header(name);
-        }
-    }
-    forwarding.finish(client, exchange::host(received), |name, value| request.insert_header(name, value))?;
-    // HTTP/2 may split what HTTP/1.1 wants in one line.
-    if received.version == Version::HTTP_2 && request.headers.contains_key(COOKIE) {
-        let lines: Vec<_> = request.headers.get_all(COOKIE).iter().map(|line| line.as_bytes()).collect();
-        let cookies = lines.join(&b"; "[..]);
-        request.insert_header(COOKIE, cookies)?;
-    }
-    Ok(())
 }

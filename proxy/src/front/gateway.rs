@@ -23,7 +23,7 @@ use super::channel::Origin;
 use super::pool::POOLED_CONNECTIONS;
 use super::upstream::{Site, failure_status};
 use super::verdict::Verdict;
-use super::{MAX_HEAD_BYTES, Shared, exchange, forwarding, loan};
+use super::{MAX_HEAD_BYTES, Shared, exchange, loan};
 use crate::answer::Answer;
 use crate::resolve::{Found, Method, Moment};
 use crate::smart::Guard;
@@ -245,7 +245,7 @@ impl ProxyHttp for Gateway {
     ) -> Result<()> {
         let origin = loan::origin(session);
         let client = passage.passed.map_or(origin.peer, |(_, client)| client);
-        forwarding::prepare(&self.shared, request, session.req_header(), origin, client)
+        exchange::prepare_for_site(&self.shared, request, session.req_header(), origin, client)
     }
 
     async fn response_filter(

@@ -22,6 +22,7 @@ mod occupancy;
 mod pool;
 mod proxy_protocol;
 mod relay;
+mod rewrite;
 mod round;
 mod settings;
 mod socket;

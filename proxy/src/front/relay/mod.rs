@@ -17,13 +17,15 @@ use http::header::{CONTENT_LENGTH, DATE, STRICT_TRANSPORT_SECURITY, TRANSFER_ENC
 use pingora::connectors::TransportConnector;
 use pingora::http::ResponseHeader;
 use pingora::protocols::http::error_resp::gen_error_response;
-use pingora::{Error, ErrorSource, ErrorType, Result};
+use pingora::{Error, ErrorSource, ErrorType, OrErr, Result};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use self::request::{ask, request_for_site};
+use self::request::ask;
 use super::channel::{Channel, Origin};
+use super::forwarding::Forwarding;
 use super::head::{self, Head};
+use super::rewrite::{put_header, request_for_site};
 use super::upstream::{Site, failure_status};
 use super::verdict::Call;
 use super::{Shared, exchange};
@@ -59,10 +61,6 @@ pub(super) async fn relay(
     failure.is_none() && !reply.close
 }
 
-fn put_header(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    [name, b": ", value, b"\r\n"].iter().for_each(|part| out.extend_from_slice(part));
-}
-
 /// The visitor's side.
 struct Reply<'a> {
     shared: &'a Shared,
@@ -78,7 +76,9 @@ struct Reply<'a> {
 
 impl Reply<'_> {
     async fn pass(&mut self, site: &Site, connector: &TransportConnector, call: &Call<'_>, head: &[u8]) -> Result<()> {
-        let request = request_for_site(self.shared, call, head)?;
+        let forwarding = Forwarding::new(&self.shared.trusted, call.origin.peer, call.origin.is_tls);
+        let request = request_for_site(head, &call.visit, forwarding, call.client)
+            .or_err(ErrorType::InvalidHTTPHeader, "in a request that was parsed before")?;
         let (mut session, server) = self.unless_left(ask(site, connector, &request)).await?;
         // The request has gone, so its buffer is free for the response.
         self.output = request;

@@ -1,4 +1,4 @@
-//! The site's side of a relay: what it is sent, and on which connection.
+//! The site's side of a relay: the connection that a request goes on.
 
 use std::net::SocketAddr;
 
@@ -10,43 +10,7 @@ use pingora::{Error, ErrorType, OrErr, Result};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::put_header;
-use crate::front::forwarding::Forwarding;
 use crate::front::upstream::Site;
-use crate::front::verdict::Call;
-use crate::front::{Shared, head};
-
-/// These are for one connection only. The lane takes no request that has the others of their kind.
-const HOP_BY_HOP: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-connection",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "te",
-    "trailer",
-    "http2-settings",
-];
-
-pub(super) fn request_for_site(shared: &Shared, call: &Call<'_>, head: &[u8]) -> Result<Vec<u8>> {
-    let mut headers = [httparse::EMPTY_HEADER; head::MAX_HEADERS];
-    let mut parsed = httparse::Request::new(&mut headers);
-    parsed.parse(head).or_err(ErrorType::InvalidHTTPHeader, "in a request that was parsed before")?;
-    let mut request = Vec::with_capacity(head.len() + 256);
-    [b"GET ", call.visit.target, b" HTTP/1.1\r\n"].iter().for_each(|part| request.extend_from_slice(part));
-    let mut forwarding = Forwarding::new(shared, call.origin);
-    for httparse::Header { name, value } in parsed.headers {
-        if !HOP_BY_HOP.iter().any(|hop| name.eq_ignore_ascii_case(hop)) && forwarding.keeps(name, value) {
-            put_header(&mut request, name.as_bytes(), value);
-        }
-    }
-    forwarding.finish(call.client, Some(call.visit.host), |name, value| {
-        put_header(&mut request, name.as_bytes(), value);
-        Ok(())
-    })?;
-    request.extend_from_slice(b"\r\n");
-    Ok(request)
-}
 
 /// A session that has the head of a response, and its server.
 pub(super) async fn ask(
