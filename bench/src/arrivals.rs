@@ -24,33 +24,50 @@ struct Connection {
     received: Vec<u8>,
 }
 
-/// Returns each request's time in milliseconds. One that finds every connection busy waits, and the wait counts.
-pub(crate) fn run(server: SocketAddr, requests: &[Vec<u8>], per_second: f64, seconds: u32) -> anyhow::Result<Vec<f64>> {
+/// One request's milliseconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    pub(crate) whole: f64,
+    /// The part before the client saw that the request was due, which is no server's doing.
+    pub(crate) unnoticed: f64,
+}
+
+/// A request that finds every connection busy waits, and the wait counts.
+pub(crate) fn run(
+    server: SocketAddr,
+    requests: &[Vec<u8>],
+    per_second: f64,
+    seconds: u32,
+) -> anyhow::Result<Vec<Timing>> {
     let mut free = (0..CONNECTIONS).map(|_| Connection::open(server)).collect::<anyhow::Result<VecDeque<_>>>()?;
-    let mut busy: VecDeque<(Connection, Duration)> = VecDeque::new();
+    let (mut noticed, mut busy) = (VecDeque::new(), VecDeque::new());
     let length = WARM_UP + Duration::from_secs(seconds.into());
     let dues = (0u32..).map(|number| Duration::from_secs_f64(f64::from(number) / per_second));
     let mut schedule = dues.take_while(|due| *due < length).zip(requests.iter().cycle()).peekable();
     let (mut times, mut buffer) = (Vec::with_capacity((per_second * length.as_secs_f64()) as usize), [0; 4096]);
     let started = Instant::now();
-    while schedule.peek().is_some() || !busy.is_empty() {
+    while schedule.peek().is_some() || !noticed.is_empty() || !busy.is_empty() {
         let now = started.elapsed();
         ensure!(now < length + PATIENCE, "{server} fell more than {PATIENCE:?} behind");
+        while let Some((due, request)) = schedule.next_if(|(due, _)| *due <= now) {
+            noticed.push_back((due, now - due, request));
+        }
         while !free.is_empty()
-            && let Some((due, request)) = schedule.next_if(|(due, _)| *due <= now)
+            && let Some((due, unnoticed, request)) = noticed.pop_front()
             && let Some(mut connection) = free.pop_front()
         {
             connection.socket.write_all(request)?;
-            busy.push_back((connection, due));
+            busy.push_back((connection, due, unnoticed));
         }
         for _ in 0..busy.len() {
-            let Some((mut connection, due)) = busy.pop_front() else { break };
+            let Some((mut connection, due, unnoticed)) = busy.pop_front() else { break };
             if !connection.is_answered(&mut buffer).with_context(|| server.to_string())? {
-                busy.push_back((connection, due));
+                busy.push_back((connection, due, unnoticed));
                 continue;
             }
             if due >= WARM_UP {
-                times.push((started.elapsed() - due).as_secs_f64() * 1000.0);
+                let [whole, unnoticed] = [started.elapsed() - due, unnoticed].map(|time| time.as_secs_f64() * 1000.0);
+                times.push(Timing { whole, unnoticed });
             }
             free.push_back(connection);
         }

@@ -35,7 +35,7 @@ struct Case<'a> {
     address: SocketAddr,
     per_second: f64,
     trouble: Trouble,
-    milliseconds: Vec<f64>,
+    timings: Vec<arrivals::Timing>,
     writes: f64,
     swaps: f64,
 }
@@ -72,7 +72,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     ];
     let mut cases = cases.map(|(name, server, trouble): (_, usize, _)| {
         let (address, per_second) = (servers[server].1, 0.5e6 / costs[server].total);
-        Case { name, address, per_second, trouble, milliseconds: Vec::new(), writes: 0.0, swaps: 0.0 }
+        Case { name, address, per_second, trouble, timings: Vec::new(), writes: 0.0, swaps: 0.0 }
     });
     for _ in 0..options.rounds {
         for case in &mut cases {
@@ -88,16 +88,27 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     let seconds = options.rounds as f64 * (f64::from(options.seconds) + arrivals::WARM_UP.as_secs_f64());
     heading(
         &format!("Milliseconds from when a request fell due, at half of capacity, over {} links", options.links),
-        &["Server", "Requests a second", "Writes a second", "Swaps a second", "p50", "p99", "p99.9", "Target for p99"],
+        &[
+            "Server",
+            "Requests a second",
+            "Writes a second",
+            "Swaps a second",
+            "p50",
+            "p99",
+            "p99.9",
+            "Target for p99",
+            "The client's own p99",
+        ],
     );
-    for Case { name, per_second, trouble, milliseconds, writes, swaps, .. } in cases {
+    for Case { name, per_second, trouble, timings, writes, swaps, .. } in cases {
         ensure!(trouble == Trouble::Quiet || writes > 0.0, "{name}: no write was made");
         ensure!(trouble != Trouble::Swaps || swaps > 0.0, "{name}: no segment was swapped");
         let [p50, p99, p999] =
-            [0.5, 0.99, 0.999].map(|it| format!("{:.2}", quantile(milliseconds.iter().copied(), it)));
+            [0.5, 0.99, 0.999].map(|it| format!("{:.2}", quantile(timings.iter().map(|timing| timing.whole), it)));
+        let unnoticed = format!("{:.2}", quantile(timings.iter().map(|timing| timing.unnoticed), 0.99));
         let (writes, swaps) = (format!("{:.0}", writes / seconds), format!("{:.1}", swaps / seconds));
         let target = if trouble == Trouble::Quiet { "" } else { "1" };
-        row!(name, format!("{per_second:.0}"), writes, swaps, p50, p99, p999, target);
+        row!(name, format!("{per_second:.0}"), writes, swaps, p50, p99, p999, target, unnoticed);
     }
     Ok(())
 }
@@ -115,10 +126,10 @@ fn measure(
     thread::scope(|scope| {
         let writer = (trouble != Trouble::Quiet).then(|| scope.spawn(|| write(options, control, goes_on)));
         let rebuilder = (trouble == Trouble::Swaps).then(|| scope.spawn(|| rebuild(options, control, goes_on)));
-        let milliseconds = on_core(CLIENT_CORE, || arrivals::run(address, requests, per_second, options.seconds));
+        let timings = on_core(CLIENT_CORE, || arrivals::run(address, requests, per_second, options.seconds));
         is_over.store(true, Relaxed);
         case.swaps += proxy.metric(SWAPS) - swaps_before;
-        case.milliseconds.extend(milliseconds?);
+        case.timings.extend(timings?);
         case.writes += writer.map_or(Ok(0), joined)? as f64;
         rebuilder.map_or(Ok(()), joined)
     })

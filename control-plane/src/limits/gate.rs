@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Refusing at once would let clients that retry at once spend the processor on refusals.
-const PATIENCE: Duration = Duration::from_millis(500);
+const MIN_PATIENCE: Duration = Duration::from_millis(500);
+/// Clients that retry at once would spend the processor on refusals. However many there are, this holds those to 4,000
+/// a second.
+const PATIENCE_PER_WAITING_CALL: Duration = Duration::from_micros(250);
 const MAX_WAITING: usize = 16_384;
 
 pub(super) struct Gate {
@@ -42,10 +44,11 @@ impl Gate {
             return Some(Place { gate: self.clone(), of_key: own, _of_gate: shared });
         }
         let _queued = self.queue.try_acquire().ok()?;
+        let waiting = (MAX_WAITING - self.queue.available_permits()) as u32;
         let wait = async {
             let own = of_key.acquire_owned().await.ok()?;
             Some(Place { gate: self.clone(), of_key: own, _of_gate: self.places.clone().acquire_owned().await.ok()? })
         };
-        tokio::time::timeout(PATIENCE, wait).await.ok()?
+        tokio::time::timeout(MIN_PATIENCE.max(PATIENCE_PER_WAITING_CALL * waiting), wait).await.ok()?
     }
 }

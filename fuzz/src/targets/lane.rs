@@ -52,6 +52,7 @@ fn check(mut input: &[u8]) -> bool {
     // As whole, and as cut between two reads. A wrong guess does no harm, so it need only come back.
     let (first, second) = input.split_at(input.len() / 2);
     Foresight::new().fetch(&REPLICA, [input, first, second].into_iter());
+    Foresight::new().fetch_parsed(&REPLICA, [(first, second), (second, input)].into_iter());
     let (mut resolver, mut is_answered) = (Resolver::new(false), false);
     loop {
         let mut visitor = Visitor::default();

@@ -14,8 +14,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 /// The cache holds between one and two generations.
 const GENERATION: usize = 20_000;
 /// Parsing is thousands of times slower than a redirect, and anyone can invent user agents. It gets this long at a
+/// stretch, and one part in `TIME_SHARE` after that.
 const BURST: Duration = Duration::from_millis(750);
-/// stretch, and a tenth of the time after that.
 const TIME_SHARE: u32 = 10;
 /// In digits.
 const LONG_NUMBER: usize = 3;
@@ -36,6 +36,10 @@ pub struct Agent {
 }
 
 pub fn classify(user_agent: &str) -> Agent {
+    add_names(user_agent, classify_cheaply(user_agent))
+}
+
+fn add_names(user_agent: &str, unnamed: Agent) -> Agent {
     let (browser, system) = (PARSER.ua.extract(user_agent), PARSER.os.extract(user_agent));
     // Some families are cut from the user agent itself, so they are a visitor's own text.
     let label = |family: &str| match family {
@@ -45,7 +49,7 @@ pub fn classify(user_agent: &str) -> Agent {
     Agent {
         browser: browser.map(|found| label(&found.family)).unwrap_or_default(),
         system: system.map(|found| label(&found.os)).unwrap_or_default(),
-        ..classify_cheaply(user_agent)
+        ..unnamed
     }
 }
 
@@ -134,7 +138,7 @@ impl Agents {
             self.skipped.inc();
             return None;
         }
-        let agent = classify(&user_agent);
+        let agent = add_names(&user_agent, self.uncached.clone());
         self.repaid_at = self.repaid_at.max(started) + started.elapsed() * TIME_SHARE;
         Some(agent)
     }

@@ -47,6 +47,20 @@ impl Foresight {
                 );
             }
         }
+        self.fetch_guesses(table);
+    }
+
+    /// Takes the host and the target of each of several requests.
+    pub(super) fn fetch_parsed<'a>(&mut self, replica: &Replica, requests: impl Iterator<Item = (&'a [u8], &'a [u8])>) {
+        let table = replica.table();
+        let Some(table) = table.as_deref() else { return };
+        self.guesses.extend(requests.take(MAX_GUESSES).filter_map(|(host, target)| {
+            digest(table, host, target.strip_prefix(b"/")?.split(|byte| *byte == b'?').next()?)
+        }));
+        self.fetch_guesses(table);
+    }
+
+    fn fetch_guesses(&mut self, table: &Table) {
         // A lone look-up has no other to share its wait with.
         if self.guesses.len() > 1 {
             self.fetch_each(table, |segment, hash, addresses| {
@@ -80,6 +94,10 @@ fn guess(table: &Table, request: &[u8]) -> Option<KeyHash> {
     let path = request.strip_prefix(b"GET /")?;
     let (code, rest) = path.split_at(memchr2(b' ', b'?', path)?);
     let host = rest.get(memchr(b'\n', rest)? + "\nHost: ".len()..)?;
-    let domain = table.domain(&host[..memchr(b'\r', host)?], true)?.id;
-    Some(Key { domain, code }.digest())
+    digest(table, &host[..memchr(b'\r', host)?], code)
+}
+
+#[inline]
+fn digest(table: &Table, host: &[u8], code: &[u8]) -> Option<KeyHash> {
+    Some(Key { domain: table.domain(host, true)?.id, code }.digest())
 }

@@ -90,6 +90,9 @@ fn answer_round(lane: &Lane, origin: Origin, round: &mut Vec<HttpSession>, tasks
     let shared = &*lane.shared;
     let now = Moment::now(&shared.replica);
     let mut worker = shared.workers.this_thread();
+    let requests = round.iter().map(HttpSession::req_header);
+    let places = requests.filter_map(|request| Some((exchange::host(request)?, request.raw_path())));
+    worker.foresight.fetch_parsed(&shared.replica, places);
     let mut answered = 0;
     for mut session in round.drain(..) {
         if answer_locally(shared, &mut worker.desk, now, origin, &mut session) {

@@ -110,7 +110,7 @@ impl Connection {
     }
 
     fn poll_progress(&mut self, cx: &mut Context<'_>, shared: &Shared, worker: &mut Worker) -> Poll<Exit> {
-        let (Self { channel, conversation, answered }, Worker { input, desk }) = (self, worker);
+        let (Self { channel, conversation, answered }, Worker { input, desk, .. }) = (self, worker);
         loop {
             if !conversation.unsent.is_empty() {
                 let unsent = std::mem::take(&mut conversation.unsent);

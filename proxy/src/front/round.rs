@@ -13,7 +13,6 @@ use slab::Slab;
 use super::Shared;
 use super::conversation::Written;
 use super::express::Seat;
-use super::foresight::Foresight;
 use super::worker::{Desk, READ_BUFFER_BYTES};
 use crate::raw::{Ring, Transfer};
 use crate::resolve::Moment;
@@ -29,7 +28,6 @@ pub(super) struct Round {
     /// A slot for each arrival.
     input: Box<[u8]>,
     output: Vec<u8>,
-    foresight: Foresight,
     ring: Ring<MAX_ARRIVALS>,
 }
 
@@ -48,7 +46,6 @@ impl Round {
             arrivals: Vec::with_capacity(MAX_ARRIVALS),
             input: vec![0; MAX_ARRIVALS * SLOT_BYTES].into(),
             output: Vec::with_capacity(MAX_HELD_BYTES),
-            foresight: Foresight::new(),
             ring: Ring::new(),
         }
     }
@@ -62,8 +59,8 @@ impl Round {
     pub(super) fn serve(&mut self, shared: &Shared, seats: &mut Slab<Seat>) -> Instant {
         self.read(seats);
         let now = Moment::now(&shared.replica);
-        self.foresight.fetch(&shared.replica, self.arrivals.iter().map(|arrival| &self.input[arrival.input.clone()]));
         let mut worker = shared.workers.this_thread();
+        worker.foresight.fetch(&shared.replica, self.arrivals.iter().map(|arrival| &self.input[arrival.input.clone()]));
         let answered = self.answer(shared, &mut worker.desk, now, seats);
         self.write(shared, now.instant, seats);
         worker.desk.count_latency(now.instant, answered);

@@ -15,6 +15,7 @@ use shortstop_model::time::Millis;
 use thread_local::ThreadLocal;
 
 use super::channel::Origin;
+use super::foresight::Foresight;
 use crate::answer::Answer;
 use crate::clicks::{Sheet, Tray, Visitor};
 use crate::pages::Pages;
@@ -39,6 +40,7 @@ pub(super) struct Workers {
 pub(super) struct Worker {
     /// Shared by the thread's connections, so that an idle one holds no buffer.
     pub(super) input: Box<[u8]>,
+    pub(super) foresight: Foresight,
     pub(super) desk: Desk,
 }
 
@@ -112,7 +114,7 @@ impl Workers {
             starts: Default::default(),
             second: i64::MIN,
         };
-        Worker { input: vec![0; READ_BUFFER_BYTES].into(), desk }
+        Worker { input: vec![0; READ_BUFFER_BYTES].into(), foresight: Foresight::new(), desk }
     }
 
     fn counts(&self) -> Counts {
