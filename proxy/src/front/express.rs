@@ -20,6 +20,7 @@ use tokio::sync::oneshot;
 use super::Shared;
 use super::channel::Channel;
 use super::conversation::Conversation;
+use super::pace::{PAUSE, Pace};
 use super::round::{MAX_ARRIVALS, Round};
 
 const WAKE: Token = Token(usize::MAX);
@@ -36,6 +37,7 @@ pub(super) struct Express {
 pub(super) struct Seat {
     pub(super) channel: Channel,
     pub(super) conversation: Conversation,
+    last_seen: Instant,
     back: oneshot::Sender<(Channel, Conversation)>,
 }
 
@@ -66,7 +68,7 @@ impl Express {
         channel.socket().bare().ok()?;
         let (back, returned) = oneshot::channel();
         let (queue, waker) = &self.threads[self.turn.fetch_add(1, Relaxed) % self.threads.len()];
-        queue.send(Some(Seat { channel, conversation, back })).ok()?;
+        queue.send(Some(Seat { channel, conversation, last_seen: Instant::now(), back })).ok()?;
         waker.wake().ok()?;
         let (mut channel, conversation) = returned.await.ok()?;
         channel.socket().watch().ok()?;
@@ -83,11 +85,14 @@ impl Express {
 impl Thread {
     fn run(mut self, queued: &Receiver<Option<Seat>>) {
         let (mut events, mut round) = (Events::with_capacity(MAX_ARRIVALS), Round::new());
-        let mut next_sweep = Instant::now();
+        let (mut pace, mut next_sweep) = (Pace::new(Instant::now()), Instant::now());
         loop {
             // The only failure of a sound poll is a signal, which leaves no events.
             let _ = self.poll.poll(&mut events, (!self.seats.is_empty()).then_some(SWEEP_INTERVAL));
-            for event in events.iter().filter(|event| self.seats.contains(event.token().0)) {
+            pace.start_round(Instant::now());
+            for event in &events {
+                let Some(seat) = self.seats.get_mut(event.token().0) else { continue };
+                pace.note_arrival(&mut seat.last_seen);
                 round.add(event.token().0, event.is_read_closed());
             }
             let now = round.serve(&self.shared, &mut self.seats);
@@ -111,6 +116,9 @@ impl Thread {
                     .collect();
                 overdue.into_iter().for_each(|number| self.send_back(number));
             }
+            if pace.should_pause() {
+                thread::sleep(PAUSE);
+            }
         }
     }
 
@@ -123,7 +131,7 @@ impl Thread {
     }
 
     fn send_back(&mut self, number: usize) {
-        let Seat { mut channel, conversation, back } = self.seats.remove(number);
+        let Seat { mut channel, conversation, back, .. } = self.seats.remove(number);
         let left = channel.socket().bare().and_then(|socket| self.poll.registry().deregister(socket));
         // If the socket cannot leave, or its task has gone, dropping it closes the connection.
         if left.err().is_none_or(|error| error.kind() == ErrorKind::NotFound) {

@@ -19,6 +19,7 @@ mod http2;
 mod lane;
 mod loan;
 mod occupancy;
+mod pace;
 mod pool;
 mod proxy_protocol;
 mod relay;
