@@ -58,7 +58,8 @@ pub(super) static SQL: LazyLock<Statements> = LazyLock::new(|| {
     Statements {
         select: format!("SELECT {columns} FROM links {BY_KEY}"),
         insert: format!(
-            "INSERT INTO links (part, domain, slot, {names}) VALUES (?1, ?2, ?3, {values}) ON CONFLICT DO NOTHING"
+            "INSERT INTO links (part, domain, slot, {names}) VALUES (?1, ?2, ?3, {values})
+             ON CONFLICT (part, domain, slot) DO NOTHING"
         ),
         revive: format!("{update} AND rank IS NULL"),
         update,
@@ -118,10 +119,11 @@ impl Transaction<'_> {
             places.push((place, Packed::of(link)));
         }
         let rows = || places.iter().zip(&links);
-        let count = self
-            .view
-            .db
-            .execute_each(&SQL.insert, rows().map(|((place, packed), link)| values(place, packed, link)))?;
+        // Each partition's rows then share pages, which makes them cheaper to write, and to read for the feed and segments.
+        let mut by_partition: Vec<_> = rows().collect();
+        by_partition.sort_by_key(|((place, _), _)| place.partition);
+        let sets = by_partition.into_iter().map(|((place, packed), link)| values(place, packed, link));
+        let count = self.view.db.execute_each(&SQL.insert, sets)?;
         let mut inserted = vec![true; links.len()];
         if count < links.len() {
             let versions = rows().map(|((place, _), link)| params![place.partition, link.version]);

@@ -59,7 +59,12 @@ pub(super) fn columns<'a>(sets: impl IntoIterator<Item = impl AsRef<[Param<'a>]>
 
 impl Columns<'_> {
     fn params(&self) -> impl ExactSizeIterator<Item = &dyn ToSql> {
-        self.0.iter().map(|column| if let [only] = &column[..] { only as &dyn ToSql } else { column })
+        self.0.iter().enumerate().map(|(position, column)| match &column[..] {
+            [only] => only as &dyn ToSql,
+            // The server pads a missing array with nulls, to the length of the first.
+            _ if position > 0 && column.iter().all(|param| matches!(param, Param::Null)) => &Param::Null,
+            _ => column,
+        })
     }
 }
 
@@ -188,7 +193,11 @@ fn over_arrays(sql: &str, types: &[Type]) -> Result<String> {
         // The offset keeps the planner from reordering the sets.
         Some("SELECT") => Some(format!("SELECT found.*, set_number FROM {sets}, LATERAL ({sql} OFFSET 0) AS found")),
         Some("INSERT") => sql.split_once("VALUES (").and_then(|(start, rest)| {
-            rest.split_once(')').map(|(values, rest)| format!("{start} SELECT {values} FROM {sets} {rest}"))
+            // In a select list the arrays are read as they are, and in `FROM` each is first copied to a table.
+            let columns: Vec<_> =
+                (1..).zip(&arrays).map(|(number, array)| format!("unnest({array}) AS p{number}")).collect();
+            let (values, rest) = rest.split_once(')')?;
+            Some(format!("{start} SELECT {values} FROM (SELECT {}) AS sets {rest}", columns.join(", ")))
         }),
         Some("UPDATE") => joined("FROM"),
         _ => joined("USING"),
