@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 use shortstop_harness::{Launch, Message, Node, Wire, eventually};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_shortstop");
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_shortstop");
 /// Few enough that a small test fills every segment.
 pub(crate) const PARTITIONS: usize = 4;
 

@@ -19,12 +19,12 @@ pub(crate) fn with_tls(launch: Launch, leaves: &[&Leaf]) -> Launch {
         .repeated_flag("--tls-key", leaves.iter().map(|leaf| leaf.key.display()))
 }
 
-fn trusting(authority: &Authority) -> Arc<ClientConfig> {
+pub(crate) fn trusting(authority: &Authority) -> Arc<ClientConfig> {
     Arc::new(tls::client_config_from(&authority.root).unwrap())
 }
 
 /// `None` if the certificate is not good for `host`.
-fn connect(server: &Node, config: &Arc<ClientConfig>, host: &'static str) -> Option<(Wire, HandshakeKind)> {
+pub(crate) fn connect(server: &Node, config: &Arc<ClientConfig>, host: &'static str) -> Option<(Wire, HandshakeKind)> {
     let mut socket = Wire::prepare(TcpStream::connect(server.tls()).unwrap());
     let mut session = ClientConnection::new(config.clone(), host.try_into().unwrap()).unwrap();
     session.complete_io(&mut socket).ok()?;

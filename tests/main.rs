@@ -19,6 +19,7 @@ mod domains;
 mod door_limits;
 mod drill;
 mod durability;
+mod express;
 mod feed;
 mod fleet;
 mod front_door;

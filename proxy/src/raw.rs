@@ -61,10 +61,14 @@ pub(crate) struct Ring<const N: usize>(Option<IoUring>);
 
 impl<const N: usize> Ring<N> {
     pub(crate) fn new() -> Self {
-        let ring = IoUring::new(N as u32)
-            .inspect_err(|error| tracing::info!(%error, "no io_uring: busy connections will cost a little more"));
         // Kernels older than this feature lack the operations.
-        Self(ring.ok().filter(|ring| ring.params().is_feature_fast_poll()))
+        let is_recent = |ring: &IoUring| ring.params().is_feature_fast_poll();
+        let ring =
+            IoUring::new(N as u32).and_then(|ring| Some(ring).filter(is_recent).ok_or(ErrorKind::Unsupported.into()));
+        Self(
+            ring.inspect_err(|error| tracing::info!(%error, "no io_uring: busy connections will cost a little more"))
+                .ok(),
+        )
     }
 
     /// Returns the bytes that each moved. Zero may mean anything: not tried, blocked, ended or failed.
@@ -109,4 +113,19 @@ impl<const N: usize> Ring<N> {
         self.0 = Some(ring);
         moved
     }
+}
+
+/// Connections make up for whatever the ring leaves undone, so no test through a server would notice it doing nothing.
+#[test]
+fn a_ring_moves_what_it_can_without_waiting_and_a_barred_one_moves_nothing() -> std::io::Result<()> {
+    use std::os::fd::AsFd;
+
+    let (near, far) = std::os::unix::net::UnixStream::pair()?;
+    let (mut ring, mut buffer) = (Ring::<4>::new(), [0; 8]);
+    let length = if IoUring::new(4).is_ok() { 5 } else { 0 };
+    let transfers = [Some(Transfer::In(near.as_fd(), &mut buffer)), None, Some(Transfer::Out(near.as_fd(), b"hello"))];
+    assert_eq!(ring.transfer(transfers.into_iter()), [0, 0, length, 0]);
+    assert_eq!(ring.transfer([None, Some(Transfer::In(far.as_fd(), &mut buffer))].into_iter()), [0, length, 0, 0]);
+    assert_eq!(buffer[..length], b"hello"[..length]);
+    Ok(())
 }

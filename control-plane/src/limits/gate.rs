@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const MIN_PATIENCE: Duration = Duration::from_millis(500);
-/// Clients that retry at once would spend the processor on refusals. However many there are, this holds those to 4,000
-/// a second.
+/// Clients that retry at once would spend the processor on refusals. While the queue has room, this holds those to
+/// 4,000 a second.
 const PATIENCE_PER_WAITING_CALL: Duration = Duration::from_micros(250);
 const MAX_WAITING: usize = 16_384;
 
