@@ -65,4 +65,8 @@ impl System {
         let found = SYSTEM_TOKENS.iter().find(|(_, tokens)| tokens.iter().any(|token| user_agent.contains(token)));
         found.map(|(system, _)| *system)
     }
+
+    pub fn name(self) -> &'static str {
+        ["ios", "android", "windows", "macos", "linux", "chromeos"][self as usize]
+    }
 }

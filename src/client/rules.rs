@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
+use shortstop_model::agent::{Device, System};
 
 use super::output::{cell, columns, items, record};
 use super::patch::given;
@@ -20,10 +21,10 @@ pub(crate) struct Visit {
     #[arg(long, value_name = "TEXT")]
     user_agent: Option<String>,
     /// The device, whatever the user agent says
-    #[arg(long, value_parser = ["mobile", "tablet", "desktop", "tv"])]
+    #[arg(long, value_parser = Device::ALL.map(Device::name))]
     device: Option<String>,
     /// The system, whatever the user agent says
-    #[arg(long, value_parser = ["ios", "android", "windows", "macos", "linux", "chromeos"])]
+    #[arg(long, value_parser = System::ALL.map(System::name))]
     os: Option<String>,
     /// The visitor's country, such as DE
     #[arg(long, value_name = "CODE")]
