@@ -90,6 +90,27 @@ fn claims_that_race_over_two_nodes_and_three_shards_give_one_link_each() {
 }
 
 #[test]
+fn nodes_cannot_deadlock_over_their_leases() {
+    let shards = Shards::start(1);
+    let nodes = two_nodes(&shards);
+    // Any two transactions that write leases at once now wait for each other, as they do by chance in opposite orders.
+    shards.servers[0].sql(
+        "CREATE SEQUENCE public.turns;
+         CREATE FUNCTION public.entangle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             PERFORM nextval('public.turns'), pg_advisory_xact_lock(1, pg_backend_pid()), pg_sleep(0.1);
+             PERFORM pg_advisory_xact_lock(1, pid) FROM pg_stat_activity;
+             RETURN NEW;
+         END $$;
+         CREATE TRIGGER entangle BEFORE INSERT ON shortstop.leases FOR EACH ROW EXECUTE FUNCTION public.entangle()",
+    );
+    wait_until("many renewals", || {
+        nodes.iter().for_each(|node| drop(node.shorten_all(["tel:1"])));
+        shards.servers[0].sql("SELECT last_value >= 40 FROM public.turns") == "t"
+    });
+    assert!(!shards.servers[0].output().contains("deadlock"));
+}
+
+#[test]
 fn the_survivor_takes_over_the_jobs_and_the_proxies_of_a_lost_node() {
     for outage in OUTAGES {
         let shards = Shards::start(1);

@@ -52,3 +52,11 @@ impl Gate {
         tokio::time::timeout(MIN_PATIENCE.max(PATIENCE_PER_WAITING_CALL * waiting), wait).await.ok()?
     }
 }
+
+#[tokio::test]
+async fn a_call_far_back_in_the_queue_waits_longer_for_its_refusal() {
+    let (gate, of_key, started) = (Gate::new(0), Arc::new(Semaphore::new(1)), std::time::Instant::now());
+    let calls = (0..4000).map(|_| gate.enter(of_key.clone()));
+    assert!(futures_util::future::join_all(calls).await.iter().all(Option::is_none));
+    assert!(started.elapsed() >= 2 * MIN_PATIENCE);
+}

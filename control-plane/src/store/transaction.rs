@@ -1,6 +1,7 @@
 //! A write transaction on one database, and the partitions that it has locked.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use shortstop_model::key::{PartitionId, Sequence};
@@ -33,6 +34,10 @@ pub(super) fn note_changes_in(db: &Connection, moving: PartitionId) -> Result<()
 
 impl<'a> Transaction<'a> {
     pub(super) fn lock(view: View<'a>, partitions: BTreeSet<PartitionId>) -> Result<Self> {
+        if partitions.is_empty() && view.db.is_shared() {
+            // Leases and the catalog's rows are locked in whatever order their writes came, so nodes must take turns.
+            view.db.scan(&format!("SELECT id FROM shard{FOR_UPDATE}"), &[], |_| Ok(ControlFlow::Continue(())))?;
+        }
         let mut transaction = Self {
             view,
             now: Millis::now(),

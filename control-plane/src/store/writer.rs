@@ -49,23 +49,15 @@ impl Writer {
     ) -> Result<Self> {
         let (queue, mut queued) = mpsc::channel(MAX_QUEUED_WRITES);
         let run = move || {
-            let (metrics, mut writes) = (&published.metrics, Vec::<Write>::new());
+            let mut writes = Vec::<Write>::new();
             while queued.blocking_recv_many(&mut writes, MAX_WRITES_PER_COMMIT) > 0 {
-                let _timer = metrics.commit_seconds.start_timer();
-                metrics.store_writes.inc_by(writes.len() as u64);
-                let is_large = writes.iter().map(|write| write.partitions.len()).sum::<usize>() >= LARGE_COMMIT_ROWS;
-                let outcome =
-                    catch_unwind(AssertUnwindSafe(|| commit(&mut session, &published, &mut writes, is_large)));
-                let outcome = outcome.unwrap_or_else(|_| Err(StoreError::new("a write panicked")));
-                if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_refusal()) {
-                    metrics.store_errors.inc();
-                    tracing::error!(%error, "a transaction failed");
+                // These take a lock that writes to partitions must not queue for.
+                let apart = writes.extract_if(.., |write| published.is_shared && write.partitions.is_empty()).collect();
+                for together in [std::mem::take(&mut writes), apart].into_iter().filter(|it| !it.is_empty()) {
+                    let is_large = together.iter().map(|it| it.partitions.len()).sum::<usize>() >= LARGE_COMMIT_ROWS;
+                    commit_and_answer(&mut session, &published, together, is_large);
+                    checkpoints.iter_mut().filter(|_| is_large).for_each(Checkpoints::after_large_commit);
                 }
-                for write in writes.drain(..) {
-                    // The caller may have stopped waiting.
-                    let _ = write.answer.send((write.operations, write.refusal.map_or(outcome.clone(), Err)));
-                }
-                checkpoints.iter_mut().filter(|_| is_large).for_each(Checkpoints::after_large_commit);
             }
         };
         Ok(Self(
@@ -99,6 +91,21 @@ impl Writer {
         });
         let (operations, outcome) = answered.await.expect("the writer answers whatever it takes");
         (*operations.downcast().expect("they come back as they went"), outcome)
+    }
+}
+
+fn commit_and_answer(session: &mut Session, published: &Published, mut writes: Vec<Write>, is_large: bool) {
+    let _timer = published.metrics.commit_seconds.start_timer();
+    published.metrics.store_writes.inc_by(writes.len() as u64);
+    let outcome = catch_unwind(AssertUnwindSafe(|| commit(session, published, &mut writes, is_large)));
+    let outcome = outcome.unwrap_or_else(|_| Err(StoreError::new("a write panicked")));
+    if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_refusal()) {
+        published.metrics.store_errors.inc();
+        tracing::error!(%error, "a transaction failed");
+    }
+    for write in writes {
+        // The caller may have stopped waiting.
+        let _ = write.answer.send((write.operations, write.refusal.map_or(outcome.clone(), Err)));
     }
 }
 
