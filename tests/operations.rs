@@ -76,6 +76,7 @@ fn each_example_is_valid_with_and_without_its_commented_settings() {
     for (role, name) in examples {
         let launch = if role == "serve" { serve() } else { fleet::control() };
         let example = read(&format!("conf/{name}.toml"))
+            .replace("/var/log/shortstop/access.log", launch.scratch("access.log").to_str().unwrap())
             .replace("/etc/shortstop/chain.pem", leaf.certificate.to_str().unwrap())
             .replace("/etc/shortstop/key.pem", leaf.key.to_str().unwrap());
         let uncommented: Vec<_> = example
